@@ -4,7 +4,6 @@ import { connect } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { closing, startTestServices } from '../../test/support/services.ts';
 import { start } from './main.ts';
-import { findIn } from './resources/indexes.ts';
 import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { settings as apiSettings } from './settings.ts';
 
@@ -16,11 +15,11 @@ export async function startApi() {
   return { context, store, api, client: closing(await connect({ home: context.home, address: api.address })) };
 }
 
-/** api's `find`, for a test that calls the resource core itself. */
-export function indexesOver(store) {
+/** api's caches, for a test that calls the resource core itself. */
+export function cachesOver(store) {
   const following = new AbortController();
   closing({ close: () => following.abort() });
-  return findIn(createApiCaches({ feedsOf: () => store, lifetime: () => following.signal }));
+  return createApiCaches({ feedsOf: () => store, lifetime: () => following.signal });
 }
 
 export const configMap = (name: string, data: Record<string, string> = {}, metadata: object = {}) =>

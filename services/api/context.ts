@@ -6,7 +6,6 @@ import type { AuditLog } from './audit/audit-log.ts';
 import type { Authenticator } from './auth/authenticator.ts';
 import type { Authorizer } from './auth/authorizer.ts';
 import type { GuardedServer } from './auth/guard.ts';
-import type { FindObjects } from './resources/indexes.ts';
 import type { ApiCaches } from './resources/reads/cache/caches.ts';
 
 /** What each of api's gRPC services is built from. */
@@ -17,7 +16,6 @@ export interface Api extends Authorizer {
   readonly server: GuardedServer;
   readonly authenticate: Authenticator;
   readonly audit: AuditLog;
-  readonly find: FindObjects;
   readonly caches: ApiCaches;
   /** To the leader of another service, by its name. Api closes it. */
   channelTo(role: string): Channel;

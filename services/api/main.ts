@@ -39,7 +39,6 @@ import { serveNodes } from './nodes/node-service.ts';
 import { serveRouters } from './nodes/router-service.ts';
 import { serveApps } from './platform/main.ts';
 import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts';
-import { findIn } from './resources/indexes.ts';
 import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { serveResources } from './resources/resource-service.ts';
 import { type ApiSettings, httpPortOf } from './settings.ts';
@@ -67,7 +66,6 @@ export async function start(
   const store = connectStore(context);
   const nonce = createNonce(() => http.url());
   const authenticate = createAuthenticator(store, nonce, 'session');
-  const authorizer = createAuthorizer(store);
   const audit = createAuditLog({ store, log, maxBytes: values.auditSize });
   const outward = context.allowsPlain ? { ...context, identity: undefined } : context;
   const optionalTls = outward.identity ? undefined : createOptionalTls(context);
@@ -80,6 +78,7 @@ export async function start(
       cluster === '' ? store : followPodSource(cluster, { bus, log, podSource: api.channelTo('pod-source') }),
     lifetime: () => running.get().signal,
   });
+  const authorizer = createAuthorizer(store, caches);
   const api: Api = {
     bus,
     log,
@@ -89,7 +88,6 @@ export async function start(
     ...authorizer,
     audit,
     caches,
-    find: findIn(caches),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);

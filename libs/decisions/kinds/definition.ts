@@ -1,5 +1,5 @@
-import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
+import type { TenantScope } from '../../../gen/berth/v1/token_service_pb.ts';
 import type { Health } from '../../model/health/health.ts';
 import type { Field } from '../../model/resources/field.ts';
 import type { AnyObject, Kind, ObjectOf } from '../../model/resources/kinds.ts';
@@ -24,10 +24,10 @@ export interface KindDefinition<Item extends AnyObject = AnyObject> {
   readonly immutable?: readonly FieldPath<Item>[];
   /** The checks and defaults that need the store. It is given all of a request's objects of this kind, after `admit`. */
   admitInCluster?(drafts: readonly Draft<Item>[], request: WriteRequest): void | Promise<void>;
+  /** Set if only Berth creates objects of this kind. It is what a client that tries is told. */
+  readonly whyNotCreatable?: string;
   /** The status of a new object. Left out, it has none until a controller writes one. */
   initialStatus?(sender: string): StatusOf<Item>;
-  /** The fields of the status that a client may write. Left out, only its conditions. */
-  readonly writableStatus?: readonly (keyof StatusOf<Item> & string)[];
   /** Left out, each object is one value in the kind's collection. */
   readonly storage?: KindStorage<Item>;
 
@@ -39,7 +39,13 @@ export interface KindDefinition<Item extends AnyObject = AnyObject> {
   /** The roles that a tenant needs. Without one, that is for administrators alone. */
   readonly roles?: KindRoles;
   /** Which objects of a kind without namespaces a tenant sees. Left out, all. */
-  visibleTo?(object: Item, tenant: TenantView): boolean;
+  visibleTo?(object: Item, scope: TenantScope): boolean;
+  /** In place of `visibleTo`: a tenant sees the object while it has one of these namespaces. "*" stands for any tenant. */
+  sharedWith?(object: Item): readonly string[];
+  /** A viewer may not read this kind. */
+  readonly hiddenFromViewers?: boolean;
+  /** The object without what its reader may not see. `mayGet` tells whether the reader may get a resource anywhere. */
+  redact?(object: Item, mayGet: (resource: string) => boolean): Item;
   /** What an object may not ask for in a tenant's namespace, whoever writes it. Pods' specs are checked for every kind. */
   confine?(draft: Draft<Item>, plan: Plan | undefined): void;
   /** A tenant may write one that has an owner, unless that is a Release. */
@@ -49,6 +55,8 @@ export interface KindDefinition<Item extends AnyObject = AnyObject> {
 
   /** The terms under which a request's `find` finds the object. */
   indexTerms?(object: Item): readonly string[];
+  /** A watch may keep to the objects on one node. */
+  readonly selectableByNode?: boolean;
 
   health?(object: Item, nowMs: number): Health;
   /** What `get` shows between NAME and AGE. */
@@ -76,15 +84,10 @@ type FieldPath<Item> =
 export type Columns<Item> = Readonly<Record<string, (object: Item) => string | number | undefined>>;
 
 export interface KindRoles {
-  readonly read: Role;
+  /** One of the roles that an owner has in all of its namespaces, so that no read depends on a plan. */
+  readonly read: 'view' | 'base';
   readonly write?: Role;
 }
 
 export const TENANTS_WRITE: KindRoles = { read: 'view', write: 'base' };
 export const TENANTS_READ: KindRoles = { read: 'view' };
-
-export interface TenantView {
-  readonly name: string;
-  /** Whether the tenant's token reaches the namespace of this name. */
-  reaches(namespace: string | Namespace): boolean;
-}

@@ -1,6 +1,7 @@
 import type { StoredPod } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { PodRecord } from '../../model/pods/pod-record.ts';
 import type { AnyObject, Kind } from '../../model/resources/kinds.ts';
+import { listAll } from '../../model/resources/list-all.ts';
 import { metaOf } from '../../model/resources/metadata.ts';
 import { putObject, targetOf } from '../../model/resources/object-operations.ts';
 import { decodeObject } from '../../transport/store/objects.ts';
@@ -25,6 +26,8 @@ export interface ObjectWrites {
 export interface KindStorage<Item extends AnyObject = AnyObject> {
   /** One answer for each key, in order. */
   read(store: Store, keys: readonly string[]): Promise<(Stored<Item> | undefined)[]>;
+  /** The objects whose keys start with `prefix`. */
+  list(store: Store, prefix: string): Promise<Item[]>;
   write(object: Item, stored: Stored<Item> | undefined): ObjectWrites;
   writeStatus(object: Item, stored: Stored<Item>): Transaction;
   /** Fails a transaction if the object's resourceVersion has moved on. */
@@ -40,6 +43,7 @@ export function plainStorage(kind: Kind): KindStorage {
       const entries = await store.get(keys.map((key) => ({ collection: kind.collection, key })));
       return entries.map((entry) => entry && { object: decodeObject(kind, entry) });
     },
+    list: (store, prefix) => listAll(store, kind, prefix),
     write: (object) => ({ writes: [putObject(object)] }),
     writeStatus: (object) => [putObject(object)],
     checkVersion: ({ object }) => [check(targetOf(object))],

@@ -19,21 +19,23 @@ export interface Draft<Item extends AnyObject = AnyObject> {
   readonly guards: Operation[];
 }
 
-interface ClusterReader {
-  readonly store: Store;
-  /** The stored objects that have any of these among their `indexTerms`, in order of key, as of this call or later. */
+export const isRefused = (drafts: readonly Draft[]): boolean => drafts.some(({ root }) => root.isRefused);
+
+/** The stored objects of any kind but Pod, as of the call or later. A kind is followed from its first use. */
+export interface KindCaches {
+  informer<Of extends Kind>(kind: Of): Promise<Informer<ObjectOf<Of>>>;
+  /** Those that have any of these among their `indexTerms`, in order of key. It scans no collection. */
   find<Of extends Kind>(kind: Of, terms: readonly string[]): Promise<ObjectOf<Of>[]>;
 }
 
-export interface WriteRequest extends ClusterReader {
+export interface WriteRequest extends KindCaches {
+  readonly store: Store;
   /** False for an administrator. */
   readonly isFromTenant: boolean;
   /** The request's own objects of a kind, by key. */
   declared<Of extends Kind>(kind: Of): ReadonlyMap<string, ObjectOf<Of>>;
   /** Those of the named objects that would exist after the request, as they would then be. */
   getAfterwards<Of extends Kind>(kind: Of, keys: Iterable<string>): Promise<ReadonlyMap<string, ObjectOf<Of>>>;
-  /** The stored objects of a kind, for a check that makes many look-ups. */
-  informer<Of extends Kind>(kind: Of): Promise<Informer<ObjectOf<Of>>>;
   /** As they would be after the request. */
   plans(): Promise<Plans>;
   /** The tenant that owns the draft's namespace. Empty for one of the administrators' namespaces. */
@@ -46,7 +48,8 @@ export interface DeletionOptions {
   readonly gracePeriodSeconds?: number;
 }
 
-export interface DeletionRequest extends ClusterReader, DeletionOptions {
+export interface DeletionRequest extends KindCaches, DeletionOptions {
+  readonly store: Store;
   /** Whether the same request deletes the object of this kind and key. */
   deletes(kind: Kind, key: string): boolean;
 }

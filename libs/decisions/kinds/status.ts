@@ -1,6 +1,5 @@
 import type { Message } from '@bufbuild/protobuf';
-import { clone, create, equals } from '@bufbuild/protobuf';
-import { reflect } from '@bufbuild/protobuf/reflect';
+import { clone, create, equals, isFieldSet } from '@bufbuild/protobuf';
 import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { Field } from '../../model/resources/field.ts';
@@ -10,7 +9,6 @@ import { findCondition, statusOf, timestamp } from '../../model/resources/metada
 import { differsIn } from '../admission/differences.ts';
 import { checkLabelKey } from '../admission/names.ts';
 import { checkChoice, createUniqueCheck } from '../admission/values.ts';
-import { definitionOf } from './definitions.ts';
 
 function admitConditions(
   conditions: readonly Condition[],
@@ -34,24 +32,23 @@ function admitConditions(
 const conditionsOf = (status: Message): Condition[] | undefined => (status as { conditions?: Condition[] }).conditions;
 
 /**
- * The stored object with the writable fields of the incoming one's status. The other fields are a controller's record of
+ * The stored object with the conditions of the incoming one's status. The other fields are a controller's record of
  * pods, data and commands, which it acts on. They may be repeated or left out, and a change to one is refused.
  */
 export function admitStatus(incoming: AnyObject, existing: AnyObject, root: Field): AnyObject {
   const kind = kindOf(existing);
   const schema = kind.schema.field.status?.message;
   if (schema === undefined) throw new BerthError('InvalidArgument', `a ${kind.name} has no status`);
-  const writable: readonly string[] = definitionOf(kind).writableStatus ?? ['conditions'];
   const stored = statusOf(existing) ?? create(schema);
-  const given = reflect(schema, clone(schema, statusOf(incoming) ?? create(schema)));
-  const status = reflect(schema, clone(schema, stored));
+  const given = clone(schema, statusOf(incoming) ?? create(schema));
   for (const field of schema.fields) {
-    if (!differsIn(field, given.message, stored)) continue;
-    if (!writable.includes(field.localName)) {
-      if (given.isSet(field)) root.at('status').at(field.jsonName).refuse('is written only by Berth');
-    } else if (given.isSet(field)) status.set(field, given.get(field));
-    else status.clear(field);
+    if (field.localName !== 'conditions' && isFieldSet(given, field) && differsIn(field, given, stored)) {
+      root.at('status').at(field.jsonName).refuse('is written only by Berth');
+    }
   }
-  admitConditions(conditionsOf(status.message) ?? [], conditionsOf(stored), root.at('status.conditions'));
-  return equals(schema, status.message, stored) ? existing : ({ ...existing, status: status.message } as AnyObject);
+  const conditions = conditionsOf(given);
+  if (conditions === undefined) return existing;
+  admitConditions(conditions, conditionsOf(stored), root.at('status.conditions'));
+  const status = { ...stored, conditions };
+  return equals(schema, status, stored) ? existing : ({ ...existing, status } as AnyObject);
 }

@@ -28,3 +28,6 @@ export function referenceTo(kind: string, name: string): string {
 export function formatImages(template: PodTemplateSpec | undefined): string {
   return formatList(template?.spec?.containers.map(({ image }) => image || '<process>'));
 }
+
+/** Stands for a value that the reader may not see. */
+export const HIDDEN = '(hidden)';

@@ -3,9 +3,6 @@ import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import { type ResourceRequirements, ResourceRequirementsSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
 import { quote, suggestion } from '../../basics/text/wording.ts';
-import type { Store } from '../../transport/store/store.ts';
-import { kinds } from '../resources/kinds.ts';
-import { listAll } from '../resources/list-all.ts';
 import { metaOf } from '../resources/metadata.ts';
 import { ownerOf } from './namespaces.ts';
 
@@ -74,8 +71,4 @@ export function allowsImage(plan: Plan | undefined, image: string): boolean {
   const matches = (entry: string): boolean =>
     entry.endsWith('*') ? image.startsWith(entry.slice(0, -1)) : image === entry;
   return allowed.length === 0 || allowed.some(matches);
-}
-
-export async function readPlans(store: Store): Promise<Map<string, Plan>> {
-  return new Map((await listAll(store, kinds.Plan)).map((plan) => [metaOf(plan).name, plan]));
 }

@@ -3,6 +3,7 @@ import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { allKinds, kinds } from '../../../libs/model/resources/kinds.ts';
 import { ROLES } from '../../../libs/model/tenants/roles.ts';
+import { cachesOver } from '../api.fixture.ts';
 import { object, startTenants } from '../resources/tenancy/tenancy.fixture.ts';
 import { access, WRITE_VERBS } from './access.ts';
 import { createAuthorizer } from './authorizer.ts';
@@ -15,7 +16,12 @@ const ACME = { role: 'tenant', subject: 'ann', scope: { tenant: 'acme', namespac
 function serveGuarded(store, service, needs, handlers) {
   const add = vi.fn();
   const authenticate = async (token) => JSON.parse(token);
-  const options = { ...createAuthorizer(store), authenticate, audit: { record() {} }, recheckMs: 10 };
+  const options = {
+    ...createAuthorizer(store, cachesOver(store)),
+    authenticate,
+    audit: { record() {} },
+    recheckMs: 10,
+  };
   guardServer({ add }, options).add(service, needs, handlers);
   const [, authenticateCall, guarded] = add.mock.calls[0];
   return async (name, request, caller) =>
@@ -27,13 +33,13 @@ function serveGuarded(store, service, needs, handlers) {
 
 test("an administrator costs no read of the store, and a tenant's batch one for each namespace", async () => {
   const { store } = await startTenants({ roles: ['addon-management'] });
-  const [getObject, list] = [vi.fn(store.getObject), vi.fn(store.list)];
-  const { authorizeAll } = createAuthorizer({ getObject, list });
+  const [getObject, informer] = [vi.fn(store.getObject), vi.fn(cachesOver(store).informer)];
+  const { authorizeAll } = createAuthorizer({ getObject }, { informer });
   const wanted = Array.from({ length: 500 }, (_, n) => access('create', 'addons', { namespace: 'a', name: `${n}` }));
   await authorizeAll(ADMIN, wanted);
-  expect([getObject.mock.calls.length, list.mock.calls.length]).toEqual([0, 0]);
+  expect([getObject.mock.calls.length, informer.mock.calls.length]).toEqual([0, 0]);
   await authorizeAll(ACME, wanted);
-  expect([getObject.mock.calls.length, list.mock.calls.length]).toEqual([1, 1]);
+  expect([getObject.mock.calls.length, informer.mock.calls.length]).toEqual([1, 1]);
 });
 
 test('only an administrator writes a status, or uses a resource that no rule names', async () => {
@@ -68,7 +74,7 @@ test('an open stream ends when the namespace no longer grants a role that its ha
   const { store, admin } = await startTenants({ roles: ['exec-allow'] });
   const needs = Object.fromEntries(PodService.methods.map(({ localName }) => [localName, 'checkedInside']));
   async function* logs(_request, { caller, signal }) {
-    await createAuthorizer(store).authorize(caller, 'create', 'pods/exec', 'a', 'p');
+    await createAuthorizer(store, cachesOver(store)).authorize(caller, 'create', 'pods/exec', 'a', 'p');
     const aborted = new Promise((resolve) => signal.addEventListener('abort', resolve));
     yield {};
     await aborted;

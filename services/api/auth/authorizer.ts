@@ -2,13 +2,14 @@ import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { TenantScope } from '../../../gen/berth/v1/token_service_pb.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import { DEFAULT_NAMESPACE, findKind, kinds } from '../../../libs/model/resources/kinds.ts';
-import { grantedRoles, type Plans, readPlans } from '../../../libs/model/tenants/plans.ts';
+import { reaches } from '../../../libs/model/tenants/namespaces.ts';
+import { grantedRoles, type Plans } from '../../../libs/model/tenants/plans.ts';
 import type { Role } from '../../../libs/model/tenants/roles.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
+import type { ApiCaches } from '../resources/reads/cache/caches.ts';
 import { READ_VERBS, type ResourceAccess, type Verb } from './access.ts';
 import { type Caller, deny } from './credentials.ts';
 import { allows, clusterRoles, tenantRoleFor } from './roles.ts';
-import { isOwnersRole, reaches } from './tenant-access.ts';
 
 type Namespaces = ReadonlyMap<string, Namespace | undefined>;
 
@@ -70,7 +71,7 @@ function namespaceOf(wanted: ResourceAccess): string | undefined {
   return namespace || (verb === 'list' || verb === 'watch' ? undefined : DEFAULT_NAMESPACE);
 }
 
-export function createAuthorizer(store: Store): Authorizer {
+export function createAuthorizer(store: Store, caches: Pick<ApiCaches, 'informer'>): Authorizer {
   async function authorizeAll(caller: Caller, wanted: readonly ResourceAccess[], known?: Namespaces): Promise<void> {
     caller.authorizations?.push(wanted);
     const namespaces = new Map(known);
@@ -90,8 +91,9 @@ export function createAuthorizer(store: Store): Authorizer {
       if (!reaches(scope, namespace)) denyNamespace(scope, name);
       requireInToken(scope, role);
       if (deletesNamespace(each) && scope.namespaces.length > 0) deny('this needs a token for all of the tenant');
-      if (isOwnersRole(role)) continue;
-      plans ??= await readPlans(store);
+      // An owner has these two in each of its namespaces. The others depend on the namespace's plan or grant.
+      if (role === 'view' || role === 'base') continue;
+      plans ??= (await caches.informer(kinds.Plan)).items;
       if (grantedRoles(plans, namespace).includes(role)) continue;
       deny(`this needs the role ${role}, which namespace ${name} does not grant; ask an administrator`);
     }

@@ -1,7 +1,8 @@
 // What each role may do. Whatever no rule allows is refused.
 
+import type { KindDefinition } from '../../../libs/decisions/kinds/definition.ts';
 import { definitionOf } from '../../../libs/decisions/kinds/definitions.ts';
-import { allKinds, kinds } from '../../../libs/model/resources/kinds.ts';
+import { allKinds } from '../../../libs/model/resources/kinds.ts';
 import { ROLES, type Role } from '../../../libs/model/tenants/roles.ts';
 import { READ_VERBS, type ResourceAccess, type Verb, WRITE_VERBS } from './access.ts';
 import type { Caller } from './credentials.ts';
@@ -15,16 +16,17 @@ export interface PolicyRule {
 /** What can be seen of workloads and apps, beside their objects. */
 const INSPECTION = ['pods/log', 'pods/metrics', 'pods/placement', 'controllerrevisions', 'apps/urls', 'releases/log'];
 
+function collectionsWhere(test: (definition: KindDefinition) => boolean): string[] {
+  return allKinds.filter((kind) => test(definitionOf(kind))).map(({ collection }) => collection);
+}
+
 /** These hold in every namespace. A tenant has none: its rules come from `tenantRoles`. */
 export const clusterRoles: Readonly<Record<Caller['role'], readonly PolicyRule[]>> = {
   admin: [{ verbs: ['*'], resources: ['*'] }],
   // Left out, beside Secrets: whatever holds users' own data (volumes, apps' code, commands' logs, backups), and the
   // records of who has access (tokens, the audit log). See also redaction.ts.
   viewer: [
-    {
-      verbs: READ_VERBS,
-      resources: allKinds.filter((kind) => kind !== kinds.Secret).map(({ collection }) => collection),
-    },
+    { verbs: READ_VERBS, resources: collectionsWhere(({ hiddenFromViewers }) => !hiddenFromViewers) },
     { verbs: READ_VERBS, resources: [...INSPECTION, 'nodes/metrics', 'nodes/drain', 'operations/results'] },
     { verbs: READ_VERBS, resources: ['clusters/proxy', 'offers', 'servers', 'diagnoses', 'restores'] },
   ],
@@ -53,11 +55,9 @@ const subresourceRules: Readonly<Partial<Record<Role, readonly PolicyRule[]>>> =
 };
 
 function kindRules(role: Role): PolicyRule[] {
-  const resourcesFor = (use: 'read' | 'write'): string[] =>
-    allKinds.filter((kind) => definitionOf(kind).roles?.[use] === role).map(({ collection }) => collection);
   return [
-    { verbs: READ_VERBS, resources: resourcesFor('read') },
-    { verbs: WRITE_VERBS, resources: resourcesFor('write') },
+    { verbs: READ_VERBS, resources: collectionsWhere(({ roles }) => roles?.read === role) },
+    { verbs: WRITE_VERBS, resources: collectionsWhere(({ roles }) => roles?.write === role) },
   ];
 }
 

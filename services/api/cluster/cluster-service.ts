@@ -8,6 +8,7 @@ import {
   type PlanResponseSchema,
 } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import type { Draft } from '../../../libs/decisions/kinds/requests.ts';
+import { isRefused } from '../../../libs/decisions/kinds/requests.ts';
 import { type AnyObject, type Kind, kinds, unwrap, wrap } from '../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey, statusOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { isWorkload } from '../../../libs/model/workloads/workload.ts';
@@ -20,7 +21,7 @@ import type { Api } from '../context.ts';
 import { requireReachable } from '../resources/reads/attached.ts';
 import { appliedFields, fieldChanges } from '../resources/writes/field-changes.ts';
 import { apply } from '../resources/writes/verbs.ts';
-import { isRefused, problemsOf } from '../resources/writes/write.ts';
+import { problemsOf } from '../resources/writes/write.ts';
 
 const SCHEDULER = 'scheduler-offer';
 const FORECAST_TIMEOUT_MS = 110_000;

@@ -17,6 +17,7 @@ export function addAppService(platform: Platform): void {
   const { server, store } = platform;
   const requestFor = async (caller: Caller, verb: Verb, resource: string, target: AppName): Promise<AppRequest> => ({
     store,
+    caches: platform.caches,
     app: await appFor(platform, caller, verb, resource, target),
     author: caller.subject,
   });

@@ -1,4 +1,5 @@
 import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { isRefused } from '../../../libs/decisions/kinds/requests.ts';
 import { unwrap, wrap } from '../../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../../libs/model/resources/metadata.ts';
 import type { Needs } from '../auth/guard.ts';
@@ -9,7 +10,7 @@ import { deleteObjects } from './writes/delete.ts';
 import { updateStatus } from './writes/status.ts';
 import type { WriteResult } from './writes/verbs.ts';
 import { apply, createObject, patchObject, updateObject } from './writes/verbs.ts';
-import { isRefused, problemsOf } from './writes/write.ts';
+import { problemsOf } from './writes/write.ts';
 
 const toResponse = ({ object, problems }: WriteResult) => ({ resource: object && wrap(object), problems });
 

@@ -20,7 +20,6 @@ function admitDomain({ spec }: Domain, root: Field, existing: Domain | undefined
 export const domainDefinition = defineKind(kinds.Domain, {
   admit: admitDomain,
   roles: TENANTS_READ,
-  visibleTo: ({ spec }, tenant) =>
-    [spec?.owner ?? '', ...(spec?.delegates ?? [])].some((name) => name === '*' || tenant.reaches(name)),
+  sharedWith: ({ spec }) => (spec ? [spec.owner, ...spec.delegates] : []),
   columns: { OWNER: ({ spec }) => spec?.owner, DELEGATES: ({ spec }) => formatList(spec?.delegates) },
 });

@@ -7,7 +7,7 @@ import { DEFAULT_NAMESPACE, kinds } from '../../../model/resources/kinds.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
 import { markDeleted } from '../../../model/resources/object-operations.ts';
 import { namespacedCollections } from '../../../model/resources/open-namespaces.ts';
-import { nameIsTaken, OWNER_LABEL, ownerOf, TENANT_USERS } from '../../../model/tenants/namespaces.ts';
+import { nameIsTaken, OWNER_LABEL, ownerOf, reaches, TENANT_USERS } from '../../../model/tenants/namespaces.ts';
 import { computePlan } from '../../../model/tenants/plans.ts';
 import { namespacesAllowed } from '../../../model/tenants/quota.ts';
 import { conflictGuard } from '../../../transport/store/conflict-guard.ts';
@@ -17,6 +17,7 @@ import { checkRoles } from '../../admission/tenant-limits.ts';
 import { IMMUTABLE } from '../../admission/values.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import type { Draft, WriteRequest } from '../requests.ts';
+import { isRefused } from '../requests.ts';
 import { checkChosenPlans, planTerm, planTermsOf } from './plan-choice.ts';
 
 function admitNamespace(namespace: Namespace, root: Field, existing: Namespace | undefined): void {
@@ -85,9 +86,8 @@ async function admitInCluster(drafts: readonly Draft<Namespace>[], request: Writ
   await checkChosenPlans(drafts, request);
   const created = drafts.filter(({ existing }) => !existing);
   created.forEach(assignUser);
-  const isRefused = (): boolean => drafts.some(({ root }) => root.isRefused);
-  if (request.isFromTenant && !isRefused()) await checkNamespaceCount(created, request);
-  if (isRefused()) return;
+  if (request.isFromTenant && !isRefused(drafts)) await checkNamespaceCount(created, request);
+  if (isRefused(drafts)) return;
   for (const draft of created) if (ownerOf(draft.object)) await checkNoLeftovers(draft, request);
 }
 
@@ -105,7 +105,7 @@ export const namespaceDefinition = defineKind(kinds.Namespace, {
     throw new BerthError('FailedPrecondition', 'the default namespace cannot be deleted');
   },
   roles: TENANTS_WRITE,
-  visibleTo: (namespace, tenant) => tenant.reaches(namespace),
+  visibleTo: (namespace, scope) => reaches(scope, namespace),
   // A tenant's namespace that names no plan uses a default one, and is found under the empty name.
   indexTerms: (namespace) =>
     ownerOf(namespace) ? [ownerTerm(ownerOf(namespace)), planTerm(namespace.spec?.plan ?? '')] : planTermsOf(namespace),

@@ -13,11 +13,7 @@ function poolList(
 }
 
 export const nodeLocalStorageDefinition = defineKind(kinds.NodeLocalStorage, {
-  admitInCluster(drafts) {
-    for (const { existing, root } of drafts) {
-      if (!existing) root.at('kind').refuse("cannot be created: it is written from what the node's agent offers");
-    }
-  },
+  whyNotCreatable: "it is written from what the node's agent offers",
   health: disksHealth,
   columns: {
     'VOLUME GROUPS': ({ status }) =>

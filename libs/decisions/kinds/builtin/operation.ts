@@ -1,6 +1,9 @@
+import { clone } from '@bufbuild/protobuf';
 import type { Operation } from '../../../../gen/berth/v1/operation_pb.ts';
 import { runHealth } from '../../../model/health/run-health.ts';
+import { commandsOf } from '../../../model/operations/describe.ts';
 import { namesTargets } from '../../../model/operations/targets.ts';
+import { HIDDEN } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { firstStatus, hasStarted } from '../../../transport/commands/phases.ts';
@@ -53,9 +56,28 @@ function admitOperation({ spec }: Operation, root: Field, existing: Operation | 
   if (existing?.spec && !isSameWork(spec, existing.spec)) field.refuse(RUNS_ONCE);
 }
 
+const hideValues = (map: Record<string, string>): Record<string, string> =>
+  Object.fromEntries(Object.keys(map).map((key) => [key, HIDDEN]));
+
+/** A command runs on a node with the agent's rights, so what it is given may be any secret. */
+function withoutCommands(stored: Operation): Operation {
+  const operation = clone(kinds.Operation.schema, stored);
+  const { metadata, spec } = operation;
+  // An annotation can hold a copy of the whole manifest, as kubectl's last-applied one does.
+  if (metadata) metadata.annotations = hideValues(metadata.annotations);
+  if (spec?.input) spec.input = HIDDEN;
+  for (const command of (spec?.steps ?? []).flatMap(commandsOf)) {
+    if (command.exec.length > 0) command.exec = [HIDDEN];
+    if (command.script) command.script = HIDDEN;
+    for (const call of [command.template, command.handler]) if (call) call.data = hideValues(call.data);
+  }
+  return operation;
+}
+
 export const operationDefinition = defineKind(kinds.Operation, {
   admit: admitOperation,
   initialStatus: firstStatus,
+  redact: (operation, mayGet) => (mayGet('operations/log') ? operation : withoutCommands(operation)),
   health: runHealth,
   columns: {
     STATUS: ({ status }) => status?.phase,

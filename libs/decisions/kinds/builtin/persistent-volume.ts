@@ -55,12 +55,7 @@ async function deleteVolume(
 export const persistentVolumeDefinition = defineKind(kinds.PersistentVolume, {
   admit: admitPersistentVolume,
   // A volume stands for space on a disk, which only pod-source may commit.
-  admitInCluster(drafts) {
-    for (const { existing, root } of drafts) {
-      if (!existing)
-        root.at('kind').refuse('cannot be created: Berth makes volumes itself; apply a PersistentVolumeClaim');
-    }
-  },
+  whyNotCreatable: 'Berth makes volumes itself; apply a PersistentVolumeClaim',
   needsCleanup: true,
   delete: deleteVolume,
   health: volumeHealth,

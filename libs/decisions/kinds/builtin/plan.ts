@@ -6,7 +6,7 @@ import type { AnyObject } from '../../../model/resources/kinds.ts';
 import { kindOf, kinds } from '../../../model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { removeObject } from '../../../model/resources/object-operations.ts';
-import { computePlan, isOfferedTo, readPlans } from '../../../model/tenants/plans.ts';
+import { computePlan, isOfferedTo } from '../../../model/tenants/plans.ts';
 import { QUOTA_NAMES } from '../../../model/tenants/quota.ts';
 import { conflictGuard } from '../../../transport/store/conflict-guard.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
@@ -69,11 +69,11 @@ function admitPlan({ spec }: Plan, root: Field): void {
   (spec.type === 'Compute' ? admitCompute : admitStorage)(spec, field);
 }
 
-async function checkOneDefault(drafts: readonly Draft<Plan>[], { store, declared }: WriteRequest): Promise<void> {
-  const guard = await conflictGuard(store, 'plans');
-  const defaults = [...new Map([...(await readPlans(store)), ...declared(kinds.Plan)]).values()].filter(
-    ({ spec }) => spec?.default,
-  );
+async function checkOneDefault(drafts: readonly Draft<Plan>[], request: WriteRequest): Promise<void> {
+  const guard = await conflictGuard(request.store, 'plans');
+  // Not `request.plans()`, which may have been read before the guard.
+  const plans = new Map([...(await request.informer(kinds.Plan)).items, ...request.declared(kinds.Plan)]);
+  const defaults = [...plans.values()].filter(({ spec }) => spec?.default);
   for (const { object, root, guards } of drafts) {
     guards.push(guard);
     const { spec } = object;
@@ -86,9 +86,9 @@ async function checkOneDefault(drafts: readonly Draft<Plan>[], { store, declared
 }
 
 /** A default plan is in use by the tenants' namespaces that fall back on it. */
-async function usersOf(plan: Plan, { store, find }: DeletionRequest): Promise<AnyObject[]> {
+async function usersOf(plan: Plan, { informer, find }: DeletionRequest): Promise<AnyObject[]> {
   const { name } = metaOf(plan);
-  const plans = await readPlans(store);
+  const { items: plans } = await informer(kinds.Plan);
   const namespaces = await find(kinds.Namespace, [planTerm(name), ...(plan.spec?.default ? [planTerm('')] : [])]);
   return [
     ...namespaces.filter((each) => each.spec?.plan || computePlan(plans, each).plan?.metadata?.name === name),
@@ -117,7 +117,7 @@ export const planDefinition = defineKind(kinds.Plan, {
   admitInCluster: checkOneDefault,
   delete: deletePlan,
   roles: TENANTS_READ,
-  visibleTo: (plan, tenant) => isOfferedTo(plan, tenant.name),
+  visibleTo: (plan, { tenant }) => isOfferedTo(plan, tenant),
   columns: {
     TYPE: ({ spec }) => spec?.type,
     SIZE: ({ spec }) => spec?.storage || formatLabels({ ...spec?.resources?.requests, ...spec?.resources?.limits }),

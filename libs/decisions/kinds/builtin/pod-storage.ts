@@ -7,11 +7,14 @@ import type { Pod } from '../../../../gen/berth/v1/pod_pb.ts';
 import { PodSpecSchema, PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { checkBinding, checkPodVersion, putPod, putStatus } from '../../../model/pods/pod-operations.ts';
 import type { PodRecord } from '../../../model/pods/pod-record.ts';
-import { isOwnRecordUnchangedSince, wholePod } from '../../../model/pods/pod-record.ts';
+import { isOwnRecordUnchangedSince, PODS, wholePod } from '../../../model/pods/pod-record.ts';
+import { assemblePods } from '../../../model/pods/pod-table.ts';
 import { readPods } from '../../../model/pods/read-pods.ts';
 import { metaOf, own } from '../../../model/resources/metadata.ts';
 import type { Labels } from '../../../model/resources/selectors.ts';
 import { withClaimNames } from '../../../model/volumes/claims.ts';
+import type { FeedEntry } from '../../../transport/feed/feed-source.ts';
+import { pagesOf } from '../../../transport/store/pages.ts';
 import type { KindStorage, ObjectWrites, Stored } from '../kind-storage.ts';
 
 export const recordOf = ({ pod }: Stored): PodRecord => pod ?? assert.fail('a stored pod has its records');
@@ -48,6 +51,11 @@ export const podStorage: KindStorage<Pod> = {
   async read(store, keys) {
     const pods = await readPods(store, keys);
     return keys.map((key) => pods.get(key)).map((pod) => pod && { object: wholePod(pod), pod });
+  },
+  async list(store, prefix) {
+    const found: FeedEntry[] = [];
+    for await (const entries of pagesOf(store, { collection: PODS, prefix, limit: 5_000 })) found.push(...entries);
+    return assemblePods(found).map(wholePod);
   },
   write: (pod, stored) => podWrites(pod, stored?.pod),
   writeStatus: ({ status = create(PodStatusSchema) }, stored) => [

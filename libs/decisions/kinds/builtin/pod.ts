@@ -56,6 +56,7 @@ export const podDefinition = defineKind(kinds.Pod, {
   storage: podStorage,
   delete: deleteStoredPod,
   roles: TENANTS_WRITE,
+  selectableByNode: true,
   health: podHealth,
   columns: { READY: readyCount, STATUS: displayPodStatus, RESTARTS: restartsOf },
   wideColumns: { IP: ({ status }) => status?.podIp, NODE: ({ spec }) => spec?.nodeName, PORTS: hostPorts },

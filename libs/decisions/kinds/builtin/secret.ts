@@ -1,6 +1,7 @@
 import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
+import { KUBECONFIG_KEY, KUBECONFIG_SECRET_TYPE } from '../../../model/resources/kubeconfig-secret.ts';
 import { checkDataKeys, checkDataSize, checkDataUnchanged } from '../../admission/config-data.ts';
 import { IMMUTABLE } from '../../admission/values.ts';
 import { defineKind } from '../definition.ts';
@@ -10,7 +11,7 @@ const KEYS_BY_SECRET_TYPE = new Map([
   ['kubernetes.io/dockerconfigjson', ['.dockerconfigjson']],
   ['kubernetes.io/dockercfg', ['.dockercfg']],
   ['kubernetes.io/ssh-auth', ['ssh-privatekey']],
-  ['berth/kubeconfig', ['kubeconfig']],
+  [KUBECONFIG_SECRET_TYPE, [KUBECONFIG_KEY]],
 ]);
 
 function admitSecret(secret: Secret, root: Field, existing: Secret | undefined): void {
@@ -33,6 +34,9 @@ function admitSecret(secret: Secret, root: Field, existing: Secret | undefined):
 export const secretDefinition = defineKind(kinds.Secret, {
   admit: admitSecret,
   roles: { read: 'base', write: 'base' },
+  hiddenFromViewers: true,
+  // A kubeconfig opens another cluster, so the API takes it in and gives it back to nobody.
+  redact: (secret) => (secret.type === KUBECONFIG_SECRET_TYPE ? { ...secret, data: {} } : secret),
   editableWhenOwned: true,
   // An annotation can hold a copy of the whole Secret, as kubectl's last-applied one does.
   isSecretField: (path) => path !== 'type' && path !== 'immutable' && !path.startsWith('metadata.labels'),

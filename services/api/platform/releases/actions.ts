@@ -20,6 +20,7 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, revisionOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
+import type { Api } from '../../context.ts';
 import { checkImageAllowed } from './plan-limits.ts';
 import { createRelease, releasesOf, requireRelease, updateApp } from './store-release.ts';
 
@@ -32,8 +33,7 @@ const CONFIG_MAX_BYTES = 256 * 1024;
 const IMAGE = /^[A-Za-z0-9][-\w.:/@]{0,499}$/;
 
 /** An authorized request about an app, and who made it. */
-export interface AppRequest {
-  readonly store: Store;
+export interface AppRequest extends Pick<Api, 'store' | 'caches'> {
   readonly app: App;
   readonly author: string;
 }
@@ -69,12 +69,12 @@ function checkDeployable(release: Release, phases: readonly string[], advice: st
   if (release.status?.pruned) refuse(`the build of ${version} has been pruned; push its code again`);
 }
 
-export async function deploy({ store, app, author }: AppRequest, { what }: DeployRequest): Promise<number> {
+export async function deploy({ store, caches, app, author }: AppRequest, { what }: DeployRequest): Promise<number> {
   if (what.case === undefined) return invalid('give an image or a release');
   if (what.case === 'image') {
     const image = what.value;
     if (!IMAGE.test(image)) invalid(`${quote(image)} is not the name of an image`);
-    await checkImageAllowed(store, app, image);
+    await checkImageAllowed({ store, caches }, app, image);
     return createRelease(store, app, { cause: 'image', author, description: `Deploy ${image}`, source: { image } });
   }
   const { number } = await updateApp(store, app, async (current) => {

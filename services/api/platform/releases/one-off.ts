@@ -30,7 +30,7 @@ async function runningPod({ caches }: Platform, jobUid: string, signal: AbortSig
 
 /** `berth app run`: the pod is removed when the call ends, so a client that is killed leaves nothing running. */
 export async function* startOneOff(platform: Platform, app: App, signal: AbortSignal) {
-  await checkQuotaForOneOff(platform.store, app);
+  await checkQuotaForOneOff(platform, app);
   const controller = createClient(OneOffService, platform.channelTo('controller'));
   const { job, jobUid, launcher } = await controller.createOneOff({ key: keyOf(metaOf(app)) });
   try {

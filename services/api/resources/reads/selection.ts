@@ -1,8 +1,10 @@
 // What lists and watches share: which objects a call asks for and may see, and how they are read a page at a time.
+
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { rangeOf } from '../../../../libs/basics/collections/sorted-map.ts';
 import { invalid } from '../../../../libs/basics/errors/berth-error.ts';
-import { type AnyObject, type Kind, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { definitionOf } from '../../../../libs/decisions/kinds/definitions.ts';
+import { type AnyObject, type Kind, kindOf } from '../../../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { matchesSelector, parseSelector } from '../../../../libs/model/resources/selectors.ts';
 import type { Caller } from '../../auth/credentials.ts';
@@ -55,9 +57,9 @@ export async function openSelection(
   from: Cursor | undefined,
 ): Promise<ObjectSelection> {
   const selector = parseSelector(labelSelector);
-  if (node !== undefined && kind !== kinds.Pod) invalid('only pods can be watched by node');
+  if (node !== undefined && !definitionOf(kind).selectableByNode) invalid('only pods can be watched by node');
   const namespace = kind.namespaced ? (options.namespace ?? '') : '';
-  const prefix = namespace ? `${namespace}/${name}` : kind.namespaced ? '' : name;
+  const prefix = kind.namespaced ? namespace && `${namespace}/${name}` : name;
   const visibility = await openVisibility(api, caller, { kind, namespace, from, signal });
   const cache = await openCache(api, kind, cluster, signal);
   function revision(): bigint {

@@ -1,9 +1,11 @@
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { definitionOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../../../libs/model/resources/metadata.ts';
+import { reaches } from '../../../../libs/model/tenants/namespaces.ts';
 import { access, attachedClusterAccess } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
-import { reaches, visibilityFor } from '../../auth/tenant-access.ts';
+import { visibilityFor } from '../../auth/tenant-access.ts';
 import type { Api } from '../../context.ts';
 import { type CachedObject, type Cursor, completedAt, endOf, type ObjectChange } from './cache/history.ts';
 
@@ -57,7 +59,7 @@ interface VisibilityOptions {
 
 /** Call it before the kind's cache catches up, which then includes all changes up to `minRevision`. */
 export async function openVisibility(
-  api: Pick<Api, 'store' | 'caches'>,
+  api: Api,
   caller: Caller,
   { kind, namespace, from, signal }: VisibilityOptions,
 ): Promise<ReadVisibility> {
@@ -72,8 +74,8 @@ export async function openVisibility(
     minRevision: namespaces.revision(),
     isVisible: (key: string, { object }: CachedObject) => visible(key, object),
   };
-  // A Domain is visible by the namespaces that it names. The other kinds without a namespace do not depend on any.
-  if (!kind.namespaced && kind !== kinds.Domain) return common;
+  // Who sees such an object does not depend on who has a namespace.
+  if (!kind.namespaced && !definitionOf(kind).sharedWith) return common;
 
   /** By namespace, the last revision at which the tenant gained or lost it. */
   const changedAt = new Map<string, bigint>();

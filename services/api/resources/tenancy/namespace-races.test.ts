@@ -4,7 +4,7 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { remove } from '../../../../libs/transport/store/operations.ts';
-import { indexesOver } from '../../api.fixture.ts';
+import { cachesOver } from '../../api.fixture.ts';
 import { createAuthorizer } from '../../auth/authorizer.ts';
 import { deleteObjects } from '../writes/delete.ts';
 import { apply } from '../writes/verbs.ts';
@@ -28,7 +28,7 @@ async function setUp() {
         await happened;
         return store.commit(...call);
       };
-      const api = { store: { ...store, commit }, find: indexesOver(store), ...createAuthorizer(store) };
+      const api = { store: { ...store, commit }, caches: cachesOver(store), ...createAuthorizer(store) };
       return { problems: problemsOf(await apply(api, ACME, objects, {})) };
     },
     async passToBolt(name) {

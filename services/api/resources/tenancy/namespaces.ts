@@ -7,12 +7,11 @@ import type { Draft, WriteVerb } from '../../../../libs/decisions/kinds/requests
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { KUBECONFIG_NAMESPACE } from '../../../../libs/model/resources/kubeconfig-secret.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
-import { nameIsTaken } from '../../../../libs/model/tenants/namespaces.ts';
+import { nameIsTaken, reaches } from '../../../../libs/model/tenants/namespaces.ts';
 import type { ResourceAccess } from '../../auth/access.ts';
 import { access } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import { deny } from '../../auth/credentials.ts';
-import { reaches } from '../../auth/tenant-access.ts';
 import type { Api } from '../../context.ts';
 import type { Located } from '../lookup.ts';
 
@@ -48,8 +47,10 @@ export async function authorizeInNamespaces(
   verb: WriteVerb,
   drafts: readonly Draft[],
 ): Promise<{ stored: NamespacesByName; afterwards: NamespacesByName }> {
-  const accessTo = ({ kind, key, existing }: Draft): ResourceAccess =>
-    access(verb === 'apply' ? (existing ? 'patch' : 'create') : verb, kind.collection, splitKey(key));
+  function accessTo({ kind, key, existing }: Draft): ResourceAccess {
+    const verbOfApply = existing ? 'patch' : 'create';
+    return access(verb === 'apply' ? verbOfApply : verb, kind.collection, splitKey(key));
+  }
   const namespaced = drafts.filter(({ kind }) => kind.namespaced);
   await api.authorizeAll(caller, drafts.filter(({ kind }) => !kind.namespaced).map(accessTo));
 

@@ -1,27 +1,17 @@
 import type { Operation } from '../../../../gen/berth/internal/v1/storage_pb.ts';
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
+import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Draft, WriteRequest } from '../../../../libs/decisions/kinds/requests.ts';
-import { PODS, wholePod } from '../../../../libs/model/pods/pod-record.ts';
-import { assemblePods } from '../../../../libs/model/pods/pod-table.ts';
-import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
-import { listAll } from '../../../../libs/model/resources/list-all.ts';
+import { type AnyObject, kindOf } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, statusOf } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan, type Plans } from '../../../../libs/model/tenants/plans.ts';
 import { excesses, hardLimitsOf, quotaKinds, usageOf } from '../../../../libs/model/tenants/quota.ts';
-import type { FeedEntry } from '../../../../libs/transport/feed/feed-source.ts';
 import { conflictGuard } from '../../../../libs/transport/store/conflict-guard.ts';
-import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import type { NamespacesByName } from './namespaces.ts';
 import { namespaceNameOf } from './namespaces.ts';
-
-async function podsUnder(store: Store, prefix: string): Promise<AnyObject[]> {
-  const found: FeedEntry[] = [];
-  for await (const entries of pagesOf(store, { collection: PODS, prefix, limit: 5_000 })) found.push(...entries);
-  return assemblePods(found).map(wholePod);
-}
 
 export interface QuotaCheck {
   /** To be committed with the objects. Missing where there is no quota. */
@@ -41,9 +31,7 @@ export async function checkQuota(
   const hard = hardLimitsOf(plan);
   if (hard.size === 0) return { refusals: [] };
   const guard = await conflictGuard(store, `namespace/${name}`);
-  const lists = quotaKinds.map((kind) =>
-    kind === kinds.Pod ? podsUnder(store, `${name}/`) : listAll(store, kind, `${name}/`),
-  );
+  const lists = quotaKinds.map((kind) => storageOf(kind).list(store, `${name}/`));
   const stored = (await Promise.all(lists)).flat();
   const idOf = (object: AnyObject): string => `${kindOf(object).name}/${metaOf(object).name}`;
   const after = new Map([...stored, ...incoming].map((object) => [idOf(object), object]));

@@ -4,6 +4,7 @@ import { admit } from '../../../../libs/decisions/kinds/admit.ts';
 import { definitionOf, storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
 import type { Draft, WriteRequest, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
+import { isRefused } from '../../../../libs/decisions/kinds/requests.ts';
 import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import { Field } from '../../../../libs/model/resources/field.ts';
 import type { AnyObject, Kind, ObjectOf } from '../../../../libs/model/resources/kinds.ts';
@@ -11,7 +12,7 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import type { Plans } from '../../../../libs/model/tenants/plans.ts';
-import { computePlan, readPlans } from '../../../../libs/model/tenants/plans.ts';
+import { computePlan } from '../../../../libs/model/tenants/plans.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import type { Api } from '../../context.ts';
 import type { Located } from '../lookup.ts';
@@ -41,7 +42,7 @@ export interface AdmittedWrite {
 }
 
 function createWriteRequest(
-  { store, find, caches }: Api,
+  { store, caches }: Api,
   caller: Caller,
   drafts: readonly Draft[],
   namespaces: NamespacesByName,
@@ -50,14 +51,13 @@ function createWriteRequest(
     new Map(drafts.filter((draft) => draft.kind === kind).map(({ key, object }) => [key, object as ObjectOf<Of>]));
   let plans: Promise<Plans> | undefined;
   return {
+    ...caches,
     store,
-    find,
-    informer: (kind) => caches.informer(kind),
     declared,
     isFromTenant: caller.scope !== undefined,
     tenantOf: (draft) => ownerOf(namespaces.get(namespaceNameOf(draft))),
     plans() {
-      plans ??= readPlans(store).then((stored) => new Map([...stored, ...declared(kinds.Plan)]));
+      plans ??= caches.informer(kinds.Plan).then(({ items }) => new Map([...items, ...declared(kinds.Plan)]));
       return plans;
     },
     async getAfterwards<Of extends Kind>(kind: Of, keys: Iterable<string>) {
@@ -83,6 +83,8 @@ function checkIdentity(drafts: readonly Draft[], stored: NamespacesByName, after
       else if (!afterwards.get(namespace))
         field.refuse(`there is no namespace ${namespace}; apply a Namespace of that name`);
     }
+    const { whyNotCreatable } = definitionOf(kind);
+    if (whyNotCreatable && !existing) root.at('kind').refuse(`cannot be created: ${whyNotCreatable}`);
     if (seen.has(`${kind.name} ${key}`)) root.at('metadata.name').refuse(`${describeLocated(draft)} is given twice`);
     seen.add(`${kind.name} ${key}`);
     if (MIRROR_ANNOTATION in metaOf(object).annotations) {
@@ -128,6 +130,6 @@ export async function admitWrite(
     );
   }
   // What has been refused may hold amounts that cannot be read.
-  if (!drafts.some(({ root }) => root.isRefused)) await checkQuotas(drafts, afterwards, request);
+  if (!isRefused(drafts)) await checkQuotas(drafts, afterwards, request);
   return { drafts, namespaces: stored };
 }

@@ -58,7 +58,7 @@ export async function deleteObjects(
   targets: readonly DeletionTarget[],
   options: FencedDeletion,
 ): Promise<boolean[]> {
-  const { store, find } = api;
+  const { store, caches } = api;
   const { force, deleteData, gracePeriodSeconds, fence } = options;
   checkBatchSize(targets.length);
   if ((gracePeriodSeconds ?? 0) < 0) throw new BerthError('InvalidArgument', 'a grace period cannot be negative');
@@ -70,7 +70,7 @@ export async function deleteObjects(
   let remaining = targets.flatMap((target, index) => (found[index] ? { ...target, stored: found[index] } : []));
   const deleted = new Set(remaining.map(({ kind, key }) => `${kind.name} ${key}`));
   const deletes = (kind: Kind, key: string): boolean => deleted.has(`${kind.name} ${key}`);
-  const request = { store, find, deletes, force, deleteData, gracePeriodSeconds };
+  const request = { ...caches, store, deletes, force, deleteData, gracePeriodSeconds };
   for (let attempts = 1; ; attempts++) {
     const transactions: Transaction[] = [];
     for (const target of remaining) transactions.push(await planDeletion(target, target.stored, request));

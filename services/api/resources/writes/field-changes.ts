@@ -1,6 +1,7 @@
 import type { JsonValue } from '@bufbuild/protobuf';
 import { definitionOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import { toManifest } from '../../../../libs/decisions/manifest/to-manifest.ts';
+import { HIDDEN } from '../../../../libs/model/resources/cells.ts';
 import { type AnyObject, kindOf } from '../../../../libs/model/resources/kinds.ts';
 
 const VALUE_MAX_LENGTH = 1_000;
@@ -42,7 +43,7 @@ export function fieldChanges(existing: AnyObject, next: AnyObject): FieldChange[
   const { isSecretField } = definitionOf(kindOf(next));
   const show = (field: string, value: string | undefined): string => {
     if (value === undefined) return '';
-    if (isSecretField?.(field)) return '(hidden)';
+    if (isSecretField?.(field)) return HIDDEN;
     return value.length > VALUE_MAX_LENGTH ? `(${value.length} characters)` : value;
   };
   return [...new Set([...after.keys(), ...before.keys()])]

@@ -3,7 +3,8 @@
 import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
-import type { Draft, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
+import type { WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
+import { isRefused } from '../../../../libs/decisions/kinds/requests.ts';
 import type { FieldProblem } from '../../../../libs/model/resources/field.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
@@ -26,8 +27,6 @@ export function problemsOf(
 ): (FieldProblem & { index: number })[] {
   return drafts.flatMap(({ index, root }) => root.problems.map((problem) => ({ index, ...problem })));
 }
-
-export const isRefused = (drafts: readonly Draft[]): boolean => drafts.some(({ root }) => root.isRefused);
 
 /** What each verb requires of the stored object. Returns the checks that hold the commit to it. */
 function checkStored(verb: WriteVerb, draft: PlannedDraft): Transaction {

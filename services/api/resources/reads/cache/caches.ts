@@ -1,8 +1,12 @@
 import { createScope } from '../../../../../libs/basics/async/wait.ts';
 import { rangeOf } from '../../../../../libs/basics/collections/sorted-map.ts';
+import { definitionOf } from '../../../../../libs/decisions/kinds/definitions.ts';
+import type { KindCaches } from '../../../../../libs/decisions/kinds/requests.ts';
 import type { PodRecord } from '../../../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../../../libs/model/pods/pod-table.ts';
-import { type Kind, kinds, type ObjectOf } from '../../../../../libs/model/resources/kinds.ts';
+import type { AnyObject } from '../../../../../libs/model/resources/kinds.ts';
+import { type Kind, kindOf, kinds, type ObjectOf } from '../../../../../libs/model/resources/kinds.ts';
+import { defineIndex } from '../../../../../libs/transport/feed/indexes.ts';
 import type { Informer } from '../../../../../libs/transport/feed/informer.ts';
 import type { Store } from '../../../../../libs/transport/store/store.ts';
 import type { HistoryLimits } from './history.ts';
@@ -11,11 +15,9 @@ import { createObjectWatchCache, createPodWatchCache, type FollowFeed, type Watc
 const IDLE_MS = 5 * 60_000;
 
 /** Api's copies of the kinds that it is asked for. Every method first waits for the copy to catch up. */
-export interface ApiCaches {
+export interface ApiCaches extends KindCaches {
   /** Of Berth's own cluster if `cluster` is empty. The cache is dropped five minutes after its last user's signal. */
   open(kind: Kind, cluster: string, signal: AbortSignal): Promise<WatchCache>;
-  /** Any kind but Pod. It is followed from now on. */
-  informer<Of extends Kind>(kind: Of): Promise<Informer<ObjectOf<Of>>>;
   /** They are followed from now on. */
   pods(): Promise<PodCache>;
   /** The pods whose "namespace/name" starts with `prefix`, in order. */
@@ -30,6 +32,8 @@ export interface ApiCachesOptions {
   readonly historyLimits?: HistoryLimits;
   readonly idleMs?: number;
 }
+
+const keysByTerm = defineIndex((object: AnyObject) => definitionOf(kindOf(object)).indexTerms?.(object) ?? []);
 
 interface RunningCache {
   readonly cache: WatchCache;
@@ -73,10 +77,17 @@ export function createApiCaches({ feedsOf, lifetime, historyLimits, idleMs = IDL
     return used.cache;
   }
 
+  const informer = async <Of extends Kind>(kind: Of) =>
+    (await open(kind, '', lifetime())).source as Informer<ObjectOf<Of>>;
   const openPods = () => open(kinds.Pod, '', lifetime()) as Promise<WatchCache<PodCache>>;
   return {
     open,
-    informer: async <Of extends Kind>(kind: Of) => (await open(kind, '', lifetime())).source as Informer<ObjectOf<Of>>,
+    informer,
+    async find<Of extends Kind>(kind: Of, terms: readonly string[]) {
+      const source = await informer(kind);
+      const keys = new Set(terms.flatMap((term) => keysByTerm(source, term)));
+      return [...keys].sort().map((key) => source.items.get(key) as ObjectOf<Of>);
+    },
     pods: async () => (await openPods()).source,
     async podsUnder(prefix) {
       const { objects, source } = await openPods();
