@@ -16,3 +16,6 @@ export function describeCommand({ exec, script, template, handler }: StepCommand
 export function describeStep(step: Step): string {
   return commandsOf(step).map(describeCommand).join(', then ');
 }
+
+/** The reason of the Event for a step that no Operation stores. Its message is "who and where: the commands". */
+export const COMMAND_SENT = 'CommandSent';

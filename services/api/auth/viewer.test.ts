@@ -55,6 +55,16 @@ test("a viewer's get, list and watch of an Operation leave out its input and its
   expect(await readBy(admin)).toEqual([6, 6, 6]);
 });
 
+test('a viewer is told who sent a command to a node, but not the command', async () => {
+  const { admin, issueViewer } = await startTenants();
+  const message = 'ann sent to n1: run the script "login: hunter2"';
+  await admin.apply([{ ...object(kinds.Event, 'sent'), reason: 'CommandSent', message }]);
+  const viewer = await issueViewer();
+  const seen = [await viewer.get(kinds.Event, 'sent'), ...(await viewer.list(kinds.Event))];
+  expect(seen.map((event) => event.message)).toEqual(Array(2).fill('ann sent to n1: (hidden)'));
+  expect((await admin.get(kinds.Event, 'sent')).message).toBe(message);
+});
+
 test("a viewer's session and sign-in link are a viewer's, and its watch ends with its token", async () => {
   const { tokens, issueViewer } = await startTenants();
   const viewer = await issueViewer();

@@ -5,7 +5,7 @@ import type { Origin } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { createScope } from '../../../libs/basics/async/wait.ts';
 import { admitStep, checkPayload } from '../../../libs/decisions/admission/operation.ts';
 import { requireFence } from '../../../libs/model/operations/amend.ts';
-import { describeStep } from '../../../libs/model/operations/describe.ts';
+import { COMMAND_SENT, describeStep } from '../../../libs/model/operations/describe.ts';
 import { namesTargets, resolveTargets } from '../../../libs/model/operations/targets.ts';
 import { Field } from '../../../libs/model/resources/field.ts';
 import { describeCounts, statusOf } from '../../../libs/transport/commands/phases.ts';
@@ -75,7 +75,7 @@ export function createUnstoredCalls(delivery: DeliveryContext): UnstoredCalls {
       term.log.info({ id: uid, sender, nodes: where, commands }, 'unstored step sent');
       const about = { kind: 'Node', namespace: '', name: first, uid: nodes.items.get(first)?.metadata?.uid ?? '' };
       const message = `${sender} sent to ${where}: ${commands}`;
-      delivery.record({ about, type: 'Normal', reason: 'CommandSent', message });
+      delivery.record({ about, type: 'Normal', reason: COMMAND_SENT, message });
     }
     const ended = await runStep(delivery, {
       uid,
