@@ -1,4 +1,4 @@
-import { sleep } from '../../../libs/basics/async/wait.ts';
+import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import { CONFLICT_ROUNDS_MAX } from './limits.ts';
 import type { Located } from './lookup.ts';
@@ -16,8 +16,11 @@ export async function retryConflicts<Result>(attempt: () => Promise<Result>): Pr
   }
 }
 
-/** Waits before another attempt at a write of this object, or fails once there have been too many. */
+/**
+ * Waits before another attempt at a write of this object, or fails once there have been too many. Writers that share a
+ * key, as all do under one quota, succeed one at a time, so the wait doubles until a burst of them has spread out.
+ */
 export async function backOff(attempts: number, located: Located): Promise<void> {
   if (attempts === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `${describeLocated(located)} keeps changing`);
-  await sleep(Math.random() * 5 * attempts);
+  await sleep(Math.random() * backoffMs(attempts, { firstMs: 5, maxMs: 1_000 }));
 }
