@@ -13,14 +13,11 @@ export function checkPreconditions(
   stored: Stored,
   isAtVersion = metaOf(stored.object).resourceVersion === resourceVersion,
 ): void {
-  if (resourceVersion !== '' && (!isAtVersion || (uid !== '' && uid !== metaOf(stored.object).uid))) {
-    throw new BerthError(
-      'Aborted',
-      `${describeLocated(located)} has changed since version ${resourceVersion}; get it again`,
-    );
+  function abort(what: string): never {
+    throw new BerthError('Aborted', `${describeLocated(located)} ${what}; get it again`);
   }
-  if (uid === '' || uid === metaOf(stored.object).uid) return;
-  throw new BerthError('Aborted', `${describeLocated(located)} has been deleted and made again; get it again`);
+  if (resourceVersion !== '' && !isAtVersion) abort(`has changed since version ${resourceVersion}`);
+  if (uid !== '' && uid !== metaOf(stored.object).uid) abort('has been deleted and made again');
 }
 
 /**

@@ -53,6 +53,8 @@ test('update needs the object, and the version and uid that it names', async () 
   await client.create(configMap('c'));
   const ofFirst = configMap('c', { n: '5' }, { uid: first.metadata.uid });
   await expect(client.update(ofFirst)).rejects.toMatchObject(failure('Aborted', 'made again'));
+  const patched = client.patch(kinds.ConfigMap, 'c', { metadata: { uid: first.metadata.uid } });
+  await expect(patched).rejects.toMatchObject(failure('Aborted', 'made again'));
 });
 
 test('of updates that race from one version one lands, and patches that race all do', async () => {
