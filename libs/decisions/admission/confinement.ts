@@ -82,12 +82,8 @@ export function checkPlacedFairly(spec: PodSpec, field: Field, before: PodSpec |
     priorityClassName: spec.priorityClassName,
     priority: spec.priority && spec.priority !== before?.priority,
   });
-  checkRange(
-    spec.terminationGracePeriodSeconds,
-    field.at('terminationGracePeriodSeconds'),
-    0,
-    TENANT_GRACE_MAX_SECONDS,
-  );
+  const grace = field.at('terminationGracePeriodSeconds');
+  checkRange(spec.terminationGracePeriodSeconds, grace, 0, TENANT_GRACE_MAX_SECONDS);
   if (terms.some((term) => term?.namespaces.length || term?.namespaceSelector)) {
     field.at('affinity').refuse(`looks at other namespaces, which ${NOT_FOR_TENANTS}`);
   }

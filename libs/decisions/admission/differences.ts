@@ -1,5 +1,4 @@
-import type { DescField, DescMessage, Message } from '@bufbuild/protobuf';
-import { equals } from '@bufbuild/protobuf';
+import { type DescField, type DescMessage, equals, type Message } from '@bufbuild/protobuf';
 import { reflect } from '@bufbuild/protobuf/reflect';
 
 /** Whether two messages differ in one of their fields. */

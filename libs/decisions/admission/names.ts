@@ -19,7 +19,7 @@ const subdomain: NameForm = {
 
 export const nameForms = {
   subdomain,
-  /** Leaves room for the suffix of each pod's name. */
+  /** Short enough to take the suffix of each pod's name. */
   podOwner: { ...subdomain, maxLength: 230 },
   job: { ...subdomain, maxLength: 63 },
   cronJob: { ...subdomain, maxLength: 52 },

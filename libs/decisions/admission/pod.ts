@@ -54,12 +54,10 @@ export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
   checkRange(spec.activeDeadlineSeconds, field.at('activeDeadlineSeconds'), 1);
   checkOptionalName(spec.hostname, field.at('hostname'), nameForms.label);
   checkOptionalName(spec.subdomain, field.at('subdomain'), nameForms.label);
-  checkSeccomp(spec.securityContext?.seccompProfile, field.at('securityContext'));
-  checkOptionalChoice(
-    spec.securityContext?.fsGroupChangePolicy ?? '',
-    field.at('securityContext').at('fsGroupChangePolicy'),
-    ['Always', 'OnRootMismatch'],
-  );
+  const { seccompProfile, fsGroupChangePolicy = '' } = spec.securityContext ?? {};
+  const security = field.at('securityContext');
+  checkSeccomp(seccompProfile, security);
+  checkOptionalChoice(fsGroupChangePolicy, security.at('fsGroupChangePolicy'), ['Always', 'OnRootMismatch']);
   field.each('imagePullSecrets', spec.imagePullSecrets, ({ name }, item) => {
     checkOptionalName(name, item.at('name'), nameForms.subdomain);
   });

@@ -1,18 +1,18 @@
 import { create } from '@bufbuild/protobuf';
 import type { LabelSelector } from '../../../gen/berth/v1/meta_pb.ts';
 import type { PodTemplateSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import type { JobSpec } from '../../../gen/berth/v1/workload_pb.ts';
 import { type RollingUpdate, RollingUpdateSchema, type UpdateStrategy } from '../../../gen/berth/v1/workload_pb.ts';
 import { quote } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { limits } from '../../model/resources/limits.ts';
 import { formatSelector, matchesSelector } from '../../model/resources/selectors.ts';
-import { RESTARTED_ANNOTATION } from '../../model/workloads/revert.ts';
-import type { RollingWorkload } from '../../model/workloads/workload.ts';
 import { checkSelector } from './names.ts';
 import { admitTemplate } from './pod.ts';
 import { checkChoice, checkRange, checkShare, isPresent } from './values.ts';
 
 const DEFAULT_HISTORY_LIMIT = 10;
+const DEFAULT_BACKOFF_LIMIT = 6;
 
 interface WorkloadSpec {
   selector?: LabelSelector;
@@ -37,16 +37,6 @@ export function admitWorkload(spec: WorkloadSpec, field: Field, addedVolumeNames
   else if (template && !matchesSelector(selector, template.metadata?.labels ?? {})) {
     field.at('template.metadata.labels').refuse(`do not match the selector, ${quote(wanted)}`);
   }
-}
-
-/**
- * A manifest on disk knows nothing of `rollout restart`, and applying it must not restart the pods a second time.
- * An edited copy of the stored object, which has a resourceVersion, means what it leaves out.
- */
-export function keepRestartMark({ metadata, spec }: RollingWorkload, existing: RollingWorkload | undefined): void {
-  const mark = existing?.spec?.template?.metadata?.annotations[RESTARTED_ANNOTATION];
-  const annotations = spec?.template?.metadata?.annotations;
-  if (mark !== undefined && annotations && !metadata?.resourceVersion) annotations[RESTARTED_ANNOTATION] ??= mark;
 }
 
 /** A manifest without a count leaves it to whoever scales the workload, such as an autoscaler. */
@@ -92,4 +82,21 @@ export function refuseDeploymentOptions(strategy: UpdateStrategy, field: Field):
 
 export function refusePartition(update: RollingUpdate | undefined, field: Field): void {
   if (update?.partition) field.at('rollingUpdate.partition').refuse('is allowed only in a StatefulSet');
+}
+
+export function admitJobSpec(spec: JobSpec, field: Field): void {
+  if (spec.parallelism === undefined) spec.completions ??= 1;
+  spec.parallelism ??= 1;
+  spec.backoffLimit ??= DEFAULT_BACKOFF_LIMIT;
+  spec.completionMode ||= 'NonIndexed';
+  checkRange(spec.parallelism, field.at('parallelism'), 0, limits.replicas);
+  checkRange(spec.completions, field.at('completions'), 0, limits.replicas);
+  checkRange(spec.backoffLimit, field.at('backoffLimit'), 0);
+  checkRange(spec.activeDeadlineSeconds, field.at('activeDeadlineSeconds'), 1);
+  checkRange(spec.ttlSecondsAfterFinished, field.at('ttlSecondsAfterFinished'), 0);
+  checkChoice(spec.completionMode, field.at('completionMode'), ['NonIndexed', 'Indexed']);
+  if (spec.completionMode === 'Indexed' && spec.completions === undefined) {
+    field.at('completions').refuseMissing('is required when completionMode is Indexed');
+  }
+  admitTemplate(spec.template, field.at('template'), { restartPolicies: ['OnFailure', 'Never'] });
 }

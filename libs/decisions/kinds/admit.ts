@@ -1,14 +1,12 @@
 import assert from 'node:assert';
-import { create } from '@bufbuild/protobuf';
+import { create, type Message } from '@bufbuild/protobuf';
 import { type ReflectMessage, reflect } from '@bufbuild/protobuf/reflect';
 import { ObjectMetaSchema } from '../../../gen/berth/v1/meta_pb.ts';
-import type { FieldProblem } from '../../model/resources/field.ts';
-import { Field } from '../../model/resources/field.ts';
-import type { AnyObject } from '../../model/resources/kinds.ts';
-import { DEFAULT_NAMESPACE, kindOf } from '../../model/resources/kinds.ts';
+import { Field, type FieldProblem } from '../../model/resources/field.ts';
+import { type AnyObject, DEFAULT_NAMESPACE, kindOf } from '../../model/resources/kinds.ts';
 import { differsIn } from '../admission/differences.ts';
 import { checkLabelsAndAnnotations, checkName, nameForms } from '../admission/names.ts';
-import { IMMUTABLE } from '../admission/values.ts';
+import { IMMUTABLE, isPresent } from '../admission/values.ts';
 import { definitionOf } from './definitions.ts';
 
 export interface Admission {
@@ -39,6 +37,8 @@ export function admit(incoming: AnyObject, existing: AnyObject | undefined, root
   if (kind.namespaced) checkName(metadata.namespace, field.at('namespace'), nameForms.label);
   checkLabelsAndAnnotations(metadata, field);
   definition.admit?.(incoming, root, existing);
+  const { spec }: AnyObject & { spec?: Message } = incoming;
+  if (definition.admitSpec && isPresent(spec, root.at('spec'))) definition.admitSpec(spec, root.at('spec'), existing);
   if (existing) {
     const [now, before] = [reflect(kind.schema, incoming), reflect(kind.schema, existing)];
     for (const path of definition.immutable ?? []) {

@@ -1,3 +1,4 @@
+import type { Message } from '@bufbuild/protobuf';
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
 import type { TenantScope } from '../../../gen/berth/v1/token_service_pb.ts';
 import type { Health } from '../../model/health/health.ts';
@@ -20,6 +21,8 @@ export interface KindDefinition<Item extends AnyObject = AnyObject> {
   readonly nameForm?: NameForm;
   /** Fills in defaults, in place, and records what is wrong at `root`. It needs no cluster, and is safe to repeat. */
   admit?(object: Item, root: Field, existing: Item | undefined): void;
+  /** The same for the spec, after `admit`. A kind that has this refuses an object without a spec. */
+  admitSpec?(spec: SpecOf<Item>, field: Field, existing: Item | undefined): void;
   /** Fields that keep the value that they were created with. */
   readonly immutable?: readonly FieldPath<Item>[];
   /** The checks and defaults that need the store. It is given all of a request's objects of this kind, after `admit`. */
@@ -74,6 +77,7 @@ export function defineKind<Of extends Kind>(
   return { kind, ...definition } as KindDefinition;
 }
 
+type SpecOf<Item> = 'spec' extends keyof Item ? NonNullable<Item['spec']> : Message;
 type StatusOf<Item> = Item extends { status?: infer Status } ? NonNullable<Status> : never;
 
 /** A field of the object or of its spec: "provisioner", "spec.selector". */

@@ -1,13 +1,11 @@
 import assert from 'node:assert';
 import type { Health } from '../../model/health/health.ts';
-import type { AnyObject, Kind } from '../../model/resources/kinds.ts';
-import { allKinds, kindOf } from '../../model/resources/kinds.ts';
+import { type AnyObject, allKinds, type Kind, kindOf } from '../../model/resources/kinds.ts';
 import { markDeleted, removeObject } from '../../model/resources/object-operations.ts';
 import type { Transaction } from '../../transport/store/operations.ts';
 import * as all from './builtin/all.ts';
 import type { KindDefinition } from './definition.ts';
-import type { KindStorage } from './kind-storage.ts';
-import { plainStorage } from './kind-storage.ts';
+import { type KindStorage, plainStorage } from './kind-storage.ts';
 
 const definitions = new Map(Object.values(all).map((definition) => [definition.kind, definition]));
 

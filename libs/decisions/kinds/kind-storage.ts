@@ -5,8 +5,7 @@ import { listAll } from '../../model/resources/list-all.ts';
 import { metaOf } from '../../model/resources/metadata.ts';
 import { putObject, targetOf } from '../../model/resources/object-operations.ts';
 import { decodeObject } from '../../transport/store/objects.ts';
-import type { Transaction } from '../../transport/store/operations.ts';
-import { check } from '../../transport/store/operations.ts';
+import { check, type Transaction } from '../../transport/store/operations.ts';
 import type { Store } from '../../transport/store/store.ts';
 
 /** An object as it was read from the store. */

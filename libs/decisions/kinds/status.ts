@@ -1,10 +1,8 @@
-import type { Message } from '@bufbuild/protobuf';
-import { clone, create, equals, isFieldSet } from '@bufbuild/protobuf';
+import { clone, create, equals, isFieldSet, type Message } from '@bufbuild/protobuf';
 import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { Field } from '../../model/resources/field.ts';
-import type { AnyObject } from '../../model/resources/kinds.ts';
-import { kindOf } from '../../model/resources/kinds.ts';
+import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
 import { findCondition, statusOf, timestamp } from '../../model/resources/metadata.ts';
 import { differsIn } from '../admission/differences.ts';
 import { checkLabelKey } from '../admission/names.ts';

@@ -24,7 +24,7 @@ export function rollingHealth(workload: RollingWorkload): Health {
 
   const progressing = findCondition(status.conditions, 'Progressing');
   const stalled = state === 'failed' || progressing?.reason === BLOCKED_REASON;
-  // A rollout's verdict names the pod that held it up then, which may be gone.
+  // The Progressing condition names the pod that held the rollout up at the time, which may be gone.
   const cause = pod?.why ?? (stalled ? progressing?.message : undefined);
   if (cause) return (isDown && desired > 0 ? failed : degraded)(`${counts}; ${cause}`);
   if (state === 'done') return healthy('Ready');

@@ -13,11 +13,8 @@ export function formatList(items: readonly string[] | undefined): string {
 }
 
 export function formatLabels(labels: Readonly<Record<string, string | number>> | undefined): string {
-  return formatList(
-    Object.entries(labels ?? {})
-      .map(([key, value]) => `${key}=${value}`)
-      .sort(),
-  );
+  const pairs = Object.entries(labels ?? {}).map(([key, value]) => `${key}=${value}`);
+  return formatList(pairs.sort());
 }
 
 /** "deployment/web", which every command takes back as an argument. */

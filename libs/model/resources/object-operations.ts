@@ -1,8 +1,7 @@
 import type { MessageShape } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { toBinary } from '../../basics/codec/codec.ts';
-import type { Transaction } from '../../transport/store/operations.ts';
-import { put, remove, type Target } from '../../transport/store/operations.ts';
+import { put, remove, type Target, type Transaction } from '../../transport/store/operations.ts';
 import { type AnyObject, kindOf } from './kinds.ts';
 import { keyOf, metaOf, revisionOf, timestamp } from './metadata.ts';
 

@@ -61,15 +61,8 @@ export function removeCredential(key: string): Operation {
 
 export function describeCredential({ key, value }: FeedEntry): TokenInfo {
   const { role, subject, scope, join, creationTimestamp, expiryTimestamp } = fromBinary(CredentialSchema, value);
-  return create(TokenInfoSchema, {
-    id: key,
-    subject,
-    scope,
-    join,
-    viewer: role === 'viewer',
-    creationTimestamp,
-    expiryTimestamp,
-  });
+  const viewer = role === 'viewer';
+  return create(TokenInfoSchema, { id: key, subject, scope, join, viewer, creationTimestamp, expiryTimestamp });
 }
 
 export function isSecretOf({ secretHash }: Credential, token: string): boolean {

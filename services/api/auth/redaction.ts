@@ -5,8 +5,7 @@ import { type NodeResult, NodeResultSchema } from '../../../gen/berth/v1/operati
 import type { WatchOperationResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { definitionOf } from '../../../libs/decisions/kinds/definitions.ts';
 import { HIDDEN } from '../../../libs/model/resources/cells.ts';
-import type { AnyObject } from '../../../libs/model/resources/kinds.ts';
-import { kindOf } from '../../../libs/model/resources/kinds.ts';
+import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
 import type { Caller } from './credentials.ts';
 import { allows, clusterRoles } from './roles.ts';
 

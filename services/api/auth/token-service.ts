@@ -73,9 +73,8 @@ async function listTokens(store: Store, prefixes: readonly string[] = ISSUED): P
 async function forgetOldJoinTokens(store: Store): Promise<void> {
   const isOld = ({ expiryTimestamp }: TokenInfo): boolean =>
     Date.now() - Date.parse(expiryTimestamp) > EXPIRED_JOIN_KEPT_MS;
-  await store.commit(
-    (await listTokens(store, ['join/', 'server/'])).filter(isOld).map(({ id }) => [removeCredential(id)]),
-  );
+  const old = (await listTokens(store, ['join/', 'server/'])).filter(isOld);
+  await store.commit(old.map(({ id }) => [removeCredential(id)]));
 }
 
 export function serveTokens({ server, store, log }: Api, { joinTokenFor }: NodeEnroller, httpUrl: () => string): void {
@@ -106,14 +105,8 @@ export function serveTokens({ server, store, log }: Api, { joinTokenFor }: NodeE
       const token = join ? joinTokenFor(bearer) : bearer;
       if (join) await forgetOldJoinTokens(store);
       const expiryTimestamp = lifetimeSeconds > 0 ? timestamp(Date.now() + lifetimeSeconds * 1000) : '';
-      const write = putCredential(bearer, {
-        role,
-        subject,
-        scope,
-        join,
-        creationTimestamp: timestamp(),
-        expiryTimestamp,
-      });
+      const holder = { role, subject, scope, join, creationTimestamp: timestamp(), expiryTimestamp };
+      const write = putCredential(bearer, holder);
       await retryConflicts(async () => store.write([...(await checkRequest(store, request)), write]));
       log.info({ id, subject, by: caller.subject }, 'token created');
       return { token, info: await find(id) };

@@ -1,8 +1,7 @@
 import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import { CONFLICT_ROUNDS_MAX } from './limits.ts';
-import type { Located } from './lookup.ts';
-import { describeLocated } from './lookup.ts';
+import { describeLocated, type Located } from './lookup.ts';
 
 /** Runs `attempt` again while it loses a race with another writer. It must read afresh what its write relies on. */
 export async function retryConflicts<Result>(attempt: () => Promise<Result>): Promise<Result> {

@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import { NamespaceSchema } from '../../../gen/berth/v1/cluster_pb.ts';
@@ -9,7 +8,7 @@ import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
-import { newToken, putCredential } from '../auth/credentials.ts';
+import { newCredentialKey, newToken, putCredential } from '../auth/credentials.ts';
 
 /** The default namespace is made with the store and never deleted, so its uid names the cluster. */
 export async function clusterIdOf(store: Store): Promise<string> {
@@ -35,7 +34,7 @@ export async function ensureFirstObjects(home: string, store: Store): Promise<vo
 /** Whoever can read the home folder is an administrator: its token is made if missing, and honoured on every start. */
 export async function honourAdminToken(home: string, store: Store): Promise<void> {
   const path = homeFiles.adminToken(home);
-  const token = await readOrCreateSecret(path, () => newToken(`admin/${randomBytes(6).toString('hex')}`));
+  const token = await readOrCreateSecret(path, () => newToken(newCredentialKey('admin')));
   if (!/^admin\/\w+:[\w-]{32,}$/.test(token)) {
     throw new BerthError('FailedPrecondition', `${path} holds no administrator's token; remove it to get a new one`);
   }

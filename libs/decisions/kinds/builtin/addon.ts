@@ -1,9 +1,7 @@
 import { create } from '@bufbuild/protobuf';
-import type { Addon, AddonSpec } from '../../../../gen/berth/v1/addon_pb.ts';
-import { AddonStorageSchema } from '../../../../gen/berth/v1/addon_pb.ts';
+import { type Addon, type AddonSpec, AddonStorageSchema } from '../../../../gen/berth/v1/addon_pb.ts';
 import { BerthError } from '../../../basics/errors/berth-error.ts';
-import type { AddonType } from '../../../model/apps/addon-types.ts';
-import { addonTypes } from '../../../model/apps/addon-types.ts';
+import { type AddonType, addonTypes } from '../../../model/apps/addon-types.ts';
 import { addonHealth } from '../../../model/health/platform-health.ts';
 import { formatList } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
@@ -12,17 +10,9 @@ import { keyOf, metaOf, splitKey } from '../../../model/resources/metadata.ts';
 import { removeObject } from '../../../model/resources/object-operations.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
 import { checkAppStorage } from '../../admission/app-storage.ts';
-import type { NameForm } from '../../admission/names.ts';
-import { checkLabels, checkName, checkOptionalName, nameForms } from '../../admission/names.ts';
+import { checkLabels, checkName, checkOptionalName, type NameForm, nameForms } from '../../admission/names.ts';
 import { checkImage } from '../../admission/tenant-limits.ts';
-import {
-  checkChoice,
-  checkNoNul,
-  checkOptionalChoice,
-  checkPort,
-  createUniqueCheck,
-  isPresent,
-} from '../../admission/values.ts';
+import { checkChoice, checkNoNul, checkOptionalChoice, checkPort, createUniqueCheck } from '../../admission/values.ts';
 import { defineKind } from '../definition.ts';
 import type { Stored } from '../kind-storage.ts';
 import type { DeletionRequest } from '../requests.ts';
@@ -63,9 +53,7 @@ function admitStorage(spec: AddonSpec, field: Field, type: AddonType, before: Ad
   checkAppStorage(storage, field, before?.storage);
 }
 
-function admitAddon({ spec }: Addon, root: Field, existing: Addon | undefined): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitAddon(spec: AddonSpec, field: Field, existing: Addon | undefined): void {
   checkChoice(spec.type, field.at('type'), [...addonTypes.keys()]);
   const type = addonTypes.get(spec.type);
   if (type === undefined) return;
@@ -120,7 +108,7 @@ async function deleteAddon(
 
 export const addonDefinition = defineKind(kinds.Addon, {
   nameForm: nameForms.app,
-  admit: admitAddon,
+  admitSpec: admitAddon,
   immutable: ['spec.type', 'spec.runtime'],
   admitInCluster: checkChosenPlans,
   delete: deleteAddon,

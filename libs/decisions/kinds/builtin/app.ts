@@ -1,7 +1,6 @@
 import { isIP } from 'node:net';
 import { create } from '@bufbuild/protobuf';
-import type { App, AppSpec, AppStorage } from '../../../../gen/berth/v1/app_pb.ts';
-import { AppSpecSchema } from '../../../../gen/berth/v1/app_pb.ts';
+import { type App, type AppSpec, AppSpecSchema, type AppStorage } from '../../../../gen/berth/v1/app_pb.ts';
 import { quote } from '../../../basics/text/wording.ts';
 import { PROCESS_TYPE, RELEASE_STEP, WEB } from '../../../model/apps/names.ts';
 import { appHealth } from '../../../model/health/platform-health.ts';
@@ -13,8 +12,7 @@ import { keyOf, metaOf, own, withNextGeneration } from '../../../model/resources
 import { putObject, removeObject } from '../../../model/resources/object-operations.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
 import { checkAppStorage } from '../../admission/app-storage.ts';
-import type { NameForm } from '../../admission/names.ts';
-import { checkName, checkOptionalName, nameForms } from '../../admission/names.ts';
+import { checkName, checkOptionalName, type NameForm, nameForms } from '../../admission/names.ts';
 import { checkPath, checkRange, createUniqueCheck } from '../../admission/values.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import type { Stored } from '../kind-storage.ts';

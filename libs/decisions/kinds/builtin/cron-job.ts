@@ -1,4 +1,4 @@
-import type { CronJob } from '../../../../gen/berth/v1/workload_pb.ts';
+import type { CronJobSpec } from '../../../../gen/berth/v1/workload_pb.ts';
 import { messageOf } from '../../../basics/errors/berth-error.ts';
 import { quote } from '../../../basics/text/wording.ts';
 import { cronJobHealth } from '../../../model/health/workload-health.ts';
@@ -6,9 +6,9 @@ import { formatAge, formatImages } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { hasScheduleShape, parseSchedule } from '../../../model/workloads/schedule.ts';
-import { admitJobSpec } from '../../admission/jobs.ts';
 import { checkLabelsAndAnnotations, nameForms } from '../../admission/names.ts';
 import { checkChoice, checkRange, isPresent } from '../../admission/values.ts';
+import { admitJobSpec } from '../../admission/workloads.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 
 const SCHEDULE_MAX_LENGTH = 512;
@@ -37,9 +37,7 @@ function checkTimeZone(timeZone: string, field: Field): void {
   }
 }
 
-function admitCronJob({ spec }: CronJob, root: Field): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitCronJob(spec: CronJobSpec, field: Field): void {
   spec.concurrencyPolicy ||= 'Allow';
   spec.successfulJobsHistoryLimit ??= 3;
   spec.failedJobsHistoryLimit ??= 1;
@@ -56,7 +54,7 @@ function admitCronJob({ spec }: CronJob, root: Field): void {
 
 export const cronJobDefinition = defineKind(kinds.CronJob, {
   nameForm: nameForms.cronJob,
-  admit: admitCronJob,
+  admitSpec: admitCronJob,
   roles: TENANTS_WRITE,
   confine({ object, root }) {
     if (object.spec?.concurrencyPolicy !== 'Allow') return;

@@ -1,26 +1,14 @@
 import { create } from '@bufbuild/protobuf';
-import type { DaemonSet } from '../../../../gen/berth/v1/workload_pb.ts';
-import { UpdateStrategySchema } from '../../../../gen/berth/v1/workload_pb.ts';
+import { type DaemonSetSpec, UpdateStrategySchema } from '../../../../gen/berth/v1/workload_pb.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { NOT_FOR_TENANTS } from '../../admission/confinement.ts';
 import { nameForms } from '../../admission/names.ts';
-import { isPresent } from '../../admission/values.ts';
-import {
-  admitStrategy,
-  admitWorkload,
-  keepRestartMark,
-  refuseDeploymentOptions,
-  refusePartition,
-} from '../../admission/workloads.ts';
+import { admitStrategy, admitWorkload, refuseDeploymentOptions, refusePartition } from '../../admission/workloads.ts';
 import { defineKind } from '../definition.ts';
 import { rollingWorkload } from './rolling-workload.ts';
 
-function admitDaemonSet(workload: DaemonSet, root: Field, existing: DaemonSet | undefined): void {
-  const { spec } = workload;
-  keepRestartMark(workload, existing);
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitDaemonSet(spec: DaemonSetSpec, field: Field): void {
   admitWorkload(spec, field);
   spec.updateStrategy ??= create(UpdateStrategySchema);
   const strategy = field.at('updateStrategy');
@@ -32,7 +20,7 @@ function admitDaemonSet(workload: DaemonSet, root: Field, existing: DaemonSet | 
 export const daemonSetDefinition = defineKind(kinds.DaemonSet, {
   ...rollingWorkload,
   nameForm: nameForms.podOwner,
-  admit: admitDaemonSet,
+  admitSpec: admitDaemonSet,
   immutable: ['spec.selector'],
   confine: ({ root }) => root.at('kind').refuse(NOT_FOR_TENANTS),
 });

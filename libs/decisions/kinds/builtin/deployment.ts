@@ -1,18 +1,10 @@
 import { create, equals } from '@bufbuild/protobuf';
 import { PodTemplateSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
-import type { Deployment, DeploymentSpec } from '../../../../gen/berth/v1/workload_pb.ts';
-import { UpdateStrategySchema } from '../../../../gen/berth/v1/workload_pb.ts';
+import { type Deployment, type DeploymentSpec, UpdateStrategySchema } from '../../../../gen/berth/v1/workload_pb.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { nameForms } from '../../admission/names.ts';
-import { isPresent } from '../../admission/values.ts';
-import {
-  admitReplicas,
-  admitStrategy,
-  admitWorkload,
-  keepRestartMark,
-  refusePartition,
-} from '../../admission/workloads.ts';
+import { admitReplicas, admitStrategy, admitWorkload, refusePartition } from '../../admission/workloads.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import { rollingWorkload } from './rolling-workload.ts';
 
@@ -31,11 +23,7 @@ function checkRounding(spec: DeploymentSpec, field: Field, before: DeploymentSpe
   else bound.warn(message);
 }
 
-function admitDeployment(workload: Deployment, root: Field, existing: Deployment | undefined): void {
-  const { spec } = workload;
-  keepRestartMark(workload, existing);
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitDeployment(spec: DeploymentSpec, field: Field, existing: Deployment | undefined): void {
   admitWorkload(spec, field);
   admitReplicas(spec, field, existing?.spec);
   spec.progressDeadlineSeconds ??= DEFAULT_PROGRESS_DEADLINE_SECONDS;
@@ -52,7 +40,7 @@ function admitDeployment(workload: Deployment, root: Field, existing: Deployment
 export const deploymentDefinition = defineKind(kinds.Deployment, {
   ...rollingWorkload,
   nameForm: nameForms.podOwner,
-  admit: admitDeployment,
+  admitSpec: admitDeployment,
   immutable: ['spec.selector'],
   roles: TENANTS_WRITE,
 });

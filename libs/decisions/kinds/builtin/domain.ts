@@ -1,14 +1,12 @@
-import type { Domain } from '../../../../gen/berth/v1/app_pb.ts';
+import type { Domain, DomainSpec } from '../../../../gen/berth/v1/app_pb.ts';
 import { formatList } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { checkName, nameForms } from '../../admission/names.ts';
-import { IMMUTABLE, isPresent } from '../../admission/values.ts';
+import { IMMUTABLE } from '../../admission/values.ts';
 import { defineKind, TENANTS_READ } from '../definition.ts';
 
-function admitDomain({ spec }: Domain, root: Field, existing: Domain | undefined): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitDomain(spec: DomainSpec, field: Field, existing: Domain | undefined): void {
   // One whose namespace was deleted has no owner, until it is given another.
   if (existing?.spec?.owner !== spec.owner) checkName(spec.owner, field.at('owner'), nameForms.label);
   if (existing?.spec?.owner && existing.spec.owner !== spec.owner) field.at('owner').refuse(IMMUTABLE);
@@ -18,7 +16,7 @@ function admitDomain({ spec }: Domain, root: Field, existing: Domain | undefined
 }
 
 export const domainDefinition = defineKind(kinds.Domain, {
-  admit: admitDomain,
+  admitSpec: admitDomain,
   roles: TENANTS_READ,
   sharedWith: ({ spec }) => (spec ? [spec.owner, ...spec.delegates] : []),
   columns: { OWNER: ({ spec }) => spec?.owner, DELEGATES: ({ spec }) => formatList(spec?.delegates) },

@@ -1,5 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import type { HorizontalPodAutoscaler, MetricSpec } from '../../../../gen/berth/v1/workload_pb.ts';
+import type { AutoscalerSpec, HorizontalPodAutoscaler, MetricSpec } from '../../../../gen/berth/v1/workload_pb.ts';
 import { MetricSpecSchema } from '../../../../gen/berth/v1/workload_pb.ts';
 import { autoscalerHealth } from '../../../model/health/workload-health.ts';
 import { formatList, referenceTo } from '../../../model/resources/cells.ts';
@@ -30,9 +30,7 @@ function checkMetric({ type, resource }: MetricSpec, field: Field): void {
   }
 }
 
-function admitAutoscaler({ spec }: HorizontalPodAutoscaler, root: Field): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitAutoscaler(spec: AutoscalerSpec, field: Field): void {
   spec.minReplicas ??= 1;
   if (spec.metrics.length === 0) spec.metrics.push(cpuMetric(DEFAULT_CPU_PERCENT));
   if (isPresent(spec.scaleTargetRef, field.at('scaleTargetRef'))) {
@@ -58,7 +56,7 @@ function autoscalerTargets({ spec, status }: HorizontalPodAutoscaler): string {
 }
 
 export const horizontalPodAutoscalerDefinition = defineKind(kinds.HorizontalPodAutoscaler, {
-  admit: admitAutoscaler,
+  admitSpec: admitAutoscaler,
   roles: { read: 'view', write: 'autoscale-allow' },
   health: autoscalerHealth,
   columns: {

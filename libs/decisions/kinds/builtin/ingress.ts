@@ -1,5 +1,5 @@
 import { isIP } from 'node:net';
-import type { Ingress, IngressBackend, IngressPath } from '../../../../gen/berth/v1/network_pb.ts';
+import type { Ingress, IngressBackend, IngressPath, IngressSpec } from '../../../../gen/berth/v1/network_pb.ts';
 import { addToGroup } from '../../../basics/collections/maps.ts';
 import { quote } from '../../../basics/text/wording.ts';
 import { formatList } from '../../../model/resources/cells.ts';
@@ -53,11 +53,7 @@ function checkIngressAnnotations(ingress: Ingress, root: Field): void {
   }
 }
 
-function admitIngress(ingress: Ingress, root: Field): void {
-  const { spec } = ingress;
-  checkIngressAnnotations(ingress, root);
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitIngress(spec: IngressSpec, field: Field): void {
   if (spec.defaultBackend) checkBackend(spec.defaultBackend, field.at('defaultBackend'));
   else if (spec.rules.length === 0) field.refuseMissing('needs rules or a defaultBackend');
   field.each('rules', spec.rules, ({ host, http }, item) => {
@@ -120,7 +116,8 @@ async function checkTenantHosts(drafts: readonly Draft<Ingress>[], request: Writ
 }
 
 export const ingressDefinition = defineKind(kinds.Ingress, {
-  admit: admitIngress,
+  admit: checkIngressAnnotations,
+  admitSpec: admitIngress,
   admitInCluster: checkTenantHosts,
   roles: TENANTS_WRITE,
   confine({ object, root }) {

@@ -3,9 +3,8 @@ import { formatDuration } from '../../../basics/text/duration.ts';
 import { jobHealth } from '../../../model/health/workload-health.ts';
 import { formatImages } from '../../../model/resources/cells.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
-import { admitJobSpec } from '../../admission/jobs.ts';
 import { nameForms } from '../../admission/names.ts';
-import { isPresent } from '../../admission/values.ts';
+import { admitJobSpec } from '../../admission/workloads.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 
 function jobEnd({ status }: Job): { type: string; lastTransitionTime: string } | undefined {
@@ -20,9 +19,7 @@ function jobDuration(job: Job): string | undefined {
 
 export const jobDefinition = defineKind(kinds.Job, {
   nameForm: nameForms.job,
-  admit({ spec }, root) {
-    if (isPresent(spec, root.at('spec'))) admitJobSpec(spec, root.at('spec'));
-  },
+  admitSpec: admitJobSpec,
   immutable: ['spec.template', 'spec.completions', 'spec.completionMode'],
   roles: TENANTS_WRITE,
   health: jobHealth,

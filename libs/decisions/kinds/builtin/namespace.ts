@@ -16,8 +16,7 @@ import { checkOptionalName, nameForms } from '../../admission/names.ts';
 import { checkRoles } from '../../admission/tenant-limits.ts';
 import { IMMUTABLE } from '../../admission/values.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
-import type { Draft, WriteRequest } from '../requests.ts';
-import { isRefused } from '../requests.ts';
+import { type Draft, isRefused, type WriteRequest } from '../requests.ts';
 import { checkChosenPlans, planTerm, planTermsOf } from './plan-choice.ts';
 
 function admitNamespace(namespace: Namespace, root: Field, existing: Namespace | undefined): void {

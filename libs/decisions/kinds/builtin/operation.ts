@@ -1,5 +1,5 @@
 import { clone } from '@bufbuild/protobuf';
-import type { Operation } from '../../../../gen/berth/v1/operation_pb.ts';
+import type { Operation, OperationSpec } from '../../../../gen/berth/v1/operation_pb.ts';
 import { runHealth } from '../../../model/health/run-health.ts';
 import { commandsOf } from '../../../model/operations/describe.ts';
 import { namesTargets } from '../../../model/operations/targets.ts';
@@ -14,16 +14,14 @@ import {
 } from '../../../transport/commands/protocol.ts';
 import { checkOptionalName, nameForms } from '../../admission/names.ts';
 import { admitStep, checkPayload, checkTargets, isSameWork, RETRIES_MAX } from '../../admission/operation.ts';
-import { checkChoice, checkRange, createUniqueCheck, isPresent } from '../../admission/values.ts';
+import { checkChoice, checkRange, createUniqueCheck } from '../../admission/values.ts';
 import { defineKind } from '../definition.ts';
 
 const STEPS_MAX = 50;
 const DEFAULT_BACKOFF_LIMIT = 3;
 const RUNS_ONCE = 'cannot be changed, since an operation runs once; give the new one another name';
 
-function admitOperation({ spec }: Operation, root: Field, existing: Operation | undefined): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitOperation(spec: OperationSpec, field: Field, existing: Operation | undefined): void {
   spec.timeoutSeconds ||= DEFAULT_OPERATION_TIMEOUT_SECONDS;
   spec.retryPolicy ||= spec.steps.some(({ action }) => action === 'Uninstall') ? 'Restart' : 'Resume';
   spec.backoffLimit ??= spec.retryPolicy === 'Never' ? 0 : DEFAULT_BACKOFF_LIMIT;
@@ -75,7 +73,7 @@ function withoutCommands(stored: Operation): Operation {
 }
 
 export const operationDefinition = defineKind(kinds.Operation, {
-  admit: admitOperation,
+  admitSpec: admitOperation,
   initialStatus: firstStatus,
   redact: (operation, mayGet) => (mayGet('operations/log') ? operation : withoutCommands(operation)),
   health: runHealth,

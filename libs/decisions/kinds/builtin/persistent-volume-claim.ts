@@ -1,4 +1,4 @@
-import type { PersistentVolumeClaim } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { ClaimSpec, PersistentVolumeClaim } from '../../../../gen/berth/v1/volume_pb.ts';
 import { claimHealth } from '../../../model/health/storage-health.ts';
 import { formatList } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
@@ -7,18 +7,15 @@ import { metaOf, revisionOf } from '../../../model/resources/metadata.ts';
 import { markDeleted } from '../../../model/resources/object-operations.ts';
 import { formatBytes } from '../../../model/resources/quantity.ts';
 import { capacityOfClaim, requestedBytes, volumeNameFor } from '../../../model/volumes/claims.ts';
-import type { Transaction } from '../../../transport/store/operations.ts';
-import { check } from '../../../transport/store/operations.ts';
+import { check, type Transaction } from '../../../transport/store/operations.ts';
 import type { Store } from '../../../transport/store/store.ts';
 import { admitClaimSpec, sameButForSize } from '../../admission/claims.ts';
 import { confineClaim } from '../../admission/tenant-limits.ts';
-import { IMMUTABLE, isPresent } from '../../admission/values.ts';
+import { IMMUTABLE } from '../../admission/values.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import type { Draft, WriteRequest } from '../requests.ts';
 
-function admitClaim({ spec }: PersistentVolumeClaim, root: Field, existing?: PersistentVolumeClaim): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitClaim(spec: ClaimSpec, field: Field, existing?: PersistentVolumeClaim): void {
   const sized = admitClaimSpec(spec, field);
   if (!existing?.spec) return;
   // Binding fills these in, and a manifest need not repeat them.
@@ -27,10 +24,8 @@ function admitClaim({ spec }: PersistentVolumeClaim, root: Field, existing?: Per
   if (!sameButForSize(spec, existing.spec)) field.refuse(`${IMMUTABLE}. Only the size can change`);
   const madeBytes = capacityOfClaim(existing);
   if (sized && requestedBytes(spec) < Math.min(madeBytes, requestedBytes(existing.spec))) {
-    field
-      .at('resources.requests')
-      .item('storage')
-      .refuse(`a volume cannot shrink, and this one has ${formatBytes(madeBytes)}`);
+    const size = field.at('resources.requests').item('storage');
+    size.refuse(`a volume cannot shrink, and this one has ${formatBytes(madeBytes)}`);
   }
 }
 
@@ -59,7 +54,7 @@ async function deleteVolumeOf(claim: PersistentVolumeClaim, store: Store): Promi
 }
 
 export const persistentVolumeClaimDefinition = defineKind(kinds.PersistentVolumeClaim, {
-  admit: admitClaim,
+  admitSpec: admitClaim,
   admitInCluster: checkExpansion,
   needsCleanup: true,
   delete: async ({ object }, { store, deleteData }) => [

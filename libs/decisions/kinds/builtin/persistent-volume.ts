@@ -1,6 +1,5 @@
 import { equals } from '@bufbuild/protobuf';
-import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
-import { VolumeSpecSchema } from '../../../../gen/berth/v1/volume_pb.ts';
+import { type PersistentVolume, type VolumeSpec, VolumeSpecSchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { BerthError } from '../../../basics/errors/berth-error.ts';
 import { volumeHealth } from '../../../model/health/storage-health.ts';
 import type { Field } from '../../../model/resources/field.ts';
@@ -11,14 +10,12 @@ import { displayDataState, displayPhase } from '../../../model/volumes/volume-st
 import type { Transaction } from '../../../transport/store/operations.ts';
 import { RECLAIM_POLICIES } from '../../admission/claims.ts';
 import { checkResourceList } from '../../admission/names.ts';
-import { checkChoice, isPresent } from '../../admission/values.ts';
+import { checkChoice } from '../../admission/values.ts';
 import { defineKind } from '../definition.ts';
 import type { Stored } from '../kind-storage.ts';
 import type { DeletionRequest } from '../requests.ts';
 
-function admitPersistentVolume({ spec }: PersistentVolume, root: Field, existing?: PersistentVolume): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitPersistentVolume(spec: VolumeSpec, field: Field, existing?: PersistentVolume): void {
   spec.persistentVolumeReclaimPolicy ||= 'Retain';
   checkChoice(spec.persistentVolumeReclaimPolicy, field.at('persistentVolumeReclaimPolicy'), RECLAIM_POLICIES);
   checkResourceList(spec.capacity, field.at('capacity'));
@@ -53,7 +50,7 @@ async function deleteVolume(
 }
 
 export const persistentVolumeDefinition = defineKind(kinds.PersistentVolume, {
-  admit: admitPersistentVolume,
+  admitSpec: admitPersistentVolume,
   // A volume stands for space on a disk, which only pod-source may commit.
   whyNotCreatable: 'Berth makes volumes itself; apply a PersistentVolumeClaim',
   needsCleanup: true,

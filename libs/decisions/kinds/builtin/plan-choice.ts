@@ -2,8 +2,7 @@
 import type { Addon } from '../../../../gen/berth/v1/addon_pb.ts';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
-import type { PlanType } from '../../../model/tenants/plans.ts';
-import { namedPlan } from '../../../model/tenants/plans.ts';
+import { namedPlan, type PlanType } from '../../../model/tenants/plans.ts';
 import type { Draft, WriteRequest } from '../requests.ts';
 
 type PlanUser = Namespace | App | Addon;

@@ -2,8 +2,7 @@ import type { Plan, PlanSpec } from '../../../../gen/berth/v1/plan_pb.ts';
 import { BerthError } from '../../../basics/errors/berth-error.ts';
 import { formatLabels, formatList } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
-import type { AnyObject } from '../../../model/resources/kinds.ts';
-import { kindOf, kinds } from '../../../model/resources/kinds.ts';
+import { type AnyObject, kindOf, kinds } from '../../../model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { removeObject } from '../../../model/resources/object-operations.ts';
 import { computePlan, isOfferedTo } from '../../../model/tenants/plans.ts';
@@ -12,7 +11,7 @@ import { conflictGuard } from '../../../transport/store/conflict-guard.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
 import { checkOptionalName, nameForms } from '../../admission/names.ts';
 import { checkRoles } from '../../admission/tenant-limits.ts';
-import { checkChoice, checkQuantity, isPresent } from '../../admission/values.ts';
+import { checkChoice, checkQuantity } from '../../admission/values.ts';
 import { defineKind, TENANTS_READ } from '../definition.ts';
 import type { Stored } from '../kind-storage.ts';
 import type { DeletionRequest, Draft, WriteRequest } from '../requests.ts';
@@ -59,9 +58,7 @@ function admitStorage(spec: PlanSpec, field: Field): void {
   }
 }
 
-function admitPlan({ spec }: Plan, root: Field): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitPlan(spec: PlanSpec, field: Field): void {
   spec.type ||= 'Compute';
   checkOptionalName(spec.owner, field.at('owner'), nameForms.label);
   if (spec.default && spec.disabled) field.at('disabled').refuse('cannot be set on a default plan');
@@ -112,7 +109,7 @@ async function deletePlan({ object }: Stored<Plan>, request: DeletionRequest): P
 }
 
 export const planDefinition = defineKind(kinds.Plan, {
-  admit: admitPlan,
+  admitSpec: admitPlan,
   immutable: ['spec.type', 'spec.owner'],
   admitInCluster: checkOneDefault,
   delete: deletePlan,

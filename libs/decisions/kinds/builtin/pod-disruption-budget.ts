@@ -1,14 +1,12 @@
-import type { PodDisruptionBudget } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import type { PodDisruptionBudgetSpec } from '../../../../gen/berth/v1/scheduling_pb.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { formatSelector } from '../../../model/resources/selectors.ts';
 import { checkSelector } from '../../admission/names.ts';
-import { checkOptionalChoice, checkShare, isPresent } from '../../admission/values.ts';
+import { checkOptionalChoice, checkShare } from '../../admission/values.ts';
 import { defineKind } from '../definition.ts';
 
-function admitDisruptionBudget({ spec }: PodDisruptionBudget, root: Field): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitDisruptionBudget(spec: PodDisruptionBudgetSpec, field: Field): void {
   checkSelector(spec.selector, field.at('selector'));
   if (spec.selector === undefined) field.at('selector').warn('is missing, so the budget protects no pod');
   if (spec.minAvailable !== '' && spec.maxUnavailable !== '') {
@@ -22,7 +20,7 @@ function admitDisruptionBudget({ spec }: PodDisruptionBudget, root: Field): void
 }
 
 export const podDisruptionBudgetDefinition = defineKind(kinds.PodDisruptionBudget, {
-  admit: admitDisruptionBudget,
+  admitSpec: admitDisruptionBudget,
   columns: {
     'MIN AVAILABLE': ({ spec }) => spec?.minAvailable,
     'MAX UNAVAILABLE': ({ spec }) => spec?.maxUnavailable,

@@ -3,11 +3,9 @@
 import assert from 'node:assert';
 import { create, equals } from '@bufbuild/protobuf';
 import { StoredPodSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
-import type { Pod } from '../../../../gen/berth/v1/pod_pb.ts';
-import { PodSpecSchema, PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import { type Pod, PodSpecSchema, PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { checkBinding, checkPodVersion, putPod, putStatus } from '../../../model/pods/pod-operations.ts';
-import type { PodRecord } from '../../../model/pods/pod-record.ts';
-import { isOwnRecordUnchangedSince, PODS, wholePod } from '../../../model/pods/pod-record.ts';
+import { isOwnRecordUnchangedSince, PODS, type PodRecord, wholePod } from '../../../model/pods/pod-record.ts';
 import { assemblePods } from '../../../model/pods/pod-table.ts';
 import { readPods } from '../../../model/pods/read-pods.ts';
 import { metaOf, own } from '../../../model/resources/metadata.ts';

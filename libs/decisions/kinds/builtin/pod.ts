@@ -1,6 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import type { Pod } from '../../../../gen/berth/v1/pod_pb.ts';
-import { PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import { type Pod, type PodSpec, PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../basics/errors/berth-error.ts';
 import { podHealth } from '../../../model/health/pod-health.ts';
 import { deletePod, removePod } from '../../../model/pods/pod-operations.ts';
@@ -12,15 +11,12 @@ import { kinds } from '../../../model/resources/kinds.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
 import { admitPodSpec } from '../../admission/pod.ts';
 import { checkPodUpdate } from '../../admission/pod-update.ts';
-import { isPresent } from '../../admission/values.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import type { Stored } from '../kind-storage.ts';
 import type { DeletionRequest, Draft, WriteRequest } from '../requests.ts';
 import { podStorage, recordOf } from './pod-storage.ts';
 
-function admitPod({ spec }: Pod, root: Field, existing: Pod | undefined): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitPod(spec: PodSpec, field: Field, existing: Pod | undefined): void {
   admitPodSpec(spec, field, { restartPolicies: ['Always', 'OnFailure', 'Never'] });
   if (existing?.spec) checkPodUpdate(spec, existing.spec, field);
 }
@@ -50,7 +46,7 @@ function hostPorts({ status }: Pod): string {
 }
 
 export const podDefinition = defineKind(kinds.Pod, {
-  admit: admitPod,
+  admitSpec: admitPod,
   admitInCluster: checkPriorityClasses,
   initialStatus: () => create(PodStatusSchema, { phase: 'Pending' }),
   storage: podStorage,

@@ -1,6 +1,5 @@
 import { equals } from '@bufbuild/protobuf';
-import type { Release } from '../../../../gen/berth/v1/app_pb.ts';
-import { ReleaseSpecSchema } from '../../../../gen/berth/v1/app_pb.ts';
+import { type Release, ReleaseSpecSchema } from '../../../../gen/berth/v1/app_pb.ts';
 import { runHealth } from '../../../model/health/run-health.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
@@ -8,7 +7,6 @@ import { nameForms } from '../../admission/names.ts';
 import { defineKind, TENANTS_READ } from '../definition.ts';
 
 const SHORT_COMMIT = 8;
-
 const SHORT_DIGEST = 'sha256:'.length + 12;
 
 function admitRelease({ spec }: Release, root: Field, existing: Release | undefined): void {

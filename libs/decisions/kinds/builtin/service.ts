@@ -1,5 +1,5 @@
 import { isIP } from 'node:net';
-import type { Service, ServicePort } from '../../../../gen/berth/v1/network_pb.ts';
+import type { Service, ServicePort, ServiceSpec } from '../../../../gen/berth/v1/network_pb.ts';
 import { quote } from '../../../basics/text/wording.ts';
 import { formatLabels, formatList } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
@@ -9,7 +9,7 @@ import { NOT_FOR_TENANTS } from '../../admission/confinement.ts';
 import { PROTOCOLS } from '../../admission/container.ts';
 import { checkLabels, checkName, checkOptionalName, nameForms } from '../../admission/names.ts';
 import { refuseRestrictions } from '../../admission/route-annotations.ts';
-import { checkChoice, checkPort, createUniqueCheck, isPresent } from '../../admission/values.ts';
+import { checkChoice, checkPort, createUniqueCheck } from '../../admission/values.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import type { Draft, WriteRequest } from '../requests.ts';
 
@@ -26,11 +26,7 @@ function admitServicePort(port: ServicePort, field: Field): void {
   }
 }
 
-function admitService(service: Service, root: Field, existing: Service | undefined): void {
-  const { spec } = service;
-  refuseRestrictions(service, root);
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitService(spec: ServiceSpec, field: Field, existing: Service | undefined): void {
   spec.type ||= 'ClusterIP';
   checkChoice(spec.type, field.at('type'), ['ClusterIP', 'NodePort', 'LoadBalancer']);
   checkLabels(spec.selector, field.at('selector'));
@@ -71,7 +67,8 @@ function servicePort({ port, nodePort, protocol }: ServicePort): string {
 
 export const serviceDefinition = defineKind(kinds.Service, {
   nameForm: nameForms.label,
-  admit: admitService,
+  admit: refuseRestrictions,
+  admitSpec: admitService,
   admitInCluster: assignPorts,
   roles: TENANTS_WRITE,
   confine({ object: { spec }, root }) {

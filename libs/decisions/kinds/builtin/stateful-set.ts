@@ -1,6 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import type { StatefulSet, StatefulSetSpec } from '../../../../gen/berth/v1/workload_pb.ts';
-import { UpdateStrategySchema } from '../../../../gen/berth/v1/workload_pb.ts';
+import { type StatefulSet, type StatefulSetSpec, UpdateStrategySchema } from '../../../../gen/berth/v1/workload_pb.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
@@ -8,14 +7,8 @@ import { requestedBytes } from '../../../model/volumes/claims.ts';
 import { admitClaimTemplate, sameButForSize } from '../../admission/claims.ts';
 import { checkName, checkOptionalName, nameForms } from '../../admission/names.ts';
 import { confineClaim } from '../../admission/tenant-limits.ts';
-import { checkChoice, checkRange, createUniqueCheck, IMMUTABLE, isPresent } from '../../admission/values.ts';
-import {
-  admitReplicas,
-  admitStrategy,
-  admitWorkload,
-  keepRestartMark,
-  refuseDeploymentOptions,
-} from '../../admission/workloads.ts';
+import { checkChoice, checkRange, createUniqueCheck, IMMUTABLE } from '../../admission/values.ts';
+import { admitReplicas, admitStrategy, admitWorkload, refuseDeploymentOptions } from '../../admission/workloads.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import { rollingWorkload } from './rolling-workload.ts';
 
@@ -40,11 +33,7 @@ function admitClaimTemplates(spec: StatefulSetSpec, field: Field, before: Statef
   return names;
 }
 
-function admitStatefulSet(workload: StatefulSet, root: Field, existing: StatefulSet | undefined): void {
-  const { spec } = workload;
-  keepRestartMark(workload, existing);
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitStatefulSet(spec: StatefulSetSpec, field: Field, existing: StatefulSet | undefined): void {
   const addedVolumeNames = admitClaimTemplates(spec, field, existing?.spec);
   admitWorkload(spec, field, addedVolumeNames);
   admitReplicas(spec, field, existing?.spec);
@@ -63,7 +52,7 @@ function admitStatefulSet(workload: StatefulSet, root: Field, existing: Stateful
 export const statefulSetDefinition = defineKind(kinds.StatefulSet, {
   ...rollingWorkload,
   nameForm: nameForms.label,
-  admit: admitStatefulSet,
+  admitSpec: admitStatefulSet,
   immutable: ['spec.selector', 'spec.serviceName', 'spec.podManagementPolicy'],
   roles: TENANTS_WRITE,
   confine: ({ object, root }) =>

@@ -1,6 +1,5 @@
 import { equals } from '@bufbuild/protobuf';
-import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
-import { VolumeMoveSpecSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
+import { type VolumeMove, type VolumeMoveSpec, VolumeMoveSpecSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import { BerthError, messageOf } from '../../../basics/errors/berth-error.ts';
 import { runHealth } from '../../../model/health/run-health.ts';
 import type { Field } from '../../../model/resources/field.ts';
@@ -11,12 +10,10 @@ import { parseQuantity } from '../../../model/resources/quantity.ts';
 import { describeMove } from '../../../model/volumes/move-progress.ts';
 import { isMoveOver } from '../../../model/volumes/moves.ts';
 import { checkName, nameForms } from '../../admission/names.ts';
-import { IMMUTABLE, isPresent } from '../../admission/values.ts';
+import { IMMUTABLE } from '../../admission/values.ts';
 import { defineKind } from '../definition.ts';
 
-function admitVolumeMove({ spec }: VolumeMove, root: Field, existing?: VolumeMove): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
+function admitVolumeMove(spec: VolumeMoveSpec, field: Field, existing?: VolumeMove): void {
   checkName(spec.volumeName, field.at('volumeName'), nameForms.subdomain);
   if (spec.node !== '') checkName(spec.node, field.at('node'), nameForms.subdomain);
   try {
@@ -31,7 +28,7 @@ function admitVolumeMove({ spec }: VolumeMove, root: Field, existing?: VolumeMov
 }
 
 export const volumeMoveDefinition = defineKind(kinds.VolumeMove, {
-  admit: admitVolumeMove,
+  admitSpec: admitVolumeMove,
   // Only its move can unseal a volume and free its second copy, so not even force removes one that is under way.
   delete({ object }) {
     if (!object.status?.source || isMoveOver(object)) return [removeObject(object)];

@@ -1,4 +1,4 @@
-import type { VolumeSnapshot } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { VolumeSnapshotSpec } from '../../../../gen/berth/v1/volume_pb.ts';
 import { snapshotHealth } from '../../../model/health/storage-health.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
@@ -7,16 +7,15 @@ import { checkName, nameForms } from '../../admission/names.ts';
 import { isPresent } from '../../admission/values.ts';
 import { defineKind } from '../definition.ts';
 
-function admitVolumeSnapshot({ spec }: VolumeSnapshot, root: Field): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field) || !isPresent(spec.source, field.at('source'))) return;
+function admitVolumeSnapshot(spec: VolumeSnapshotSpec, field: Field): void {
+  if (!isPresent(spec.source, field.at('source'))) return;
   checkName(spec.source.persistentVolumeClaimName, field.at('source.persistentVolumeClaimName'), nameForms.subdomain);
   if (spec.volumeSnapshotClassName !== '')
     field.at('volumeSnapshotClassName').warn('is ignored: there are no snapshot classes');
 }
 
 export const volumeSnapshotDefinition = defineKind(kinds.VolumeSnapshot, {
-  admit: admitVolumeSnapshot,
+  admitSpec: admitVolumeSnapshot,
   immutable: ['spec'],
   needsCleanup: true,
   // Force is the operator's word that the snapshot's node is gone for good.

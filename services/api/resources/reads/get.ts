@@ -1,10 +1,9 @@
-import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import type { AnyObject } from '../../../../libs/model/resources/kinds.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import { redact } from '../../auth/redaction.ts';
 import { visibilityFor } from '../../auth/tenant-access.ts';
 import type { Api } from '../../context.ts';
-import { describeLocated, locate, lookUp } from '../lookup.ts';
+import { locate, lookUp, notFound } from '../lookup.ts';
 import { openCache } from './attached.ts';
 import type { SelectionOptions } from './selection.ts';
 import { authorizeRead } from './visibility.ts';
@@ -24,5 +23,5 @@ export async function getObject(api: Api, caller: Caller, options: GetOptions): 
       : (await openCache(api, kind, cluster, signal)).objects.get(located.key)?.object();
   const isVisible = await visibilityFor(api, caller, kind);
   if (found && isVisible(located.key, () => found)) return redact(caller, found);
-  throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
+  throw notFound(located);
 }

@@ -1,6 +1,5 @@
 import { create, isMessage } from '@bufbuild/protobuf';
-import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
-import { NamespaceSpecSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { type Namespace, NamespaceSpecSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { TenantScope } from '../../../../gen/berth/v1/token_service_pb.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Draft, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
@@ -8,10 +7,8 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { KUBECONFIG_NAMESPACE } from '../../../../libs/model/resources/kubeconfig-secret.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { nameIsTaken, reaches } from '../../../../libs/model/tenants/namespaces.ts';
-import type { ResourceAccess } from '../../auth/access.ts';
-import { access } from '../../auth/access.ts';
-import type { Caller } from '../../auth/credentials.ts';
-import { deny } from '../../auth/credentials.ts';
+import { access, type ResourceAccess } from '../../auth/access.ts';
+import { type Caller, deny } from '../../auth/credentials.ts';
 import type { Api } from '../../context.ts';
 import type { Located } from '../lookup.ts';
 

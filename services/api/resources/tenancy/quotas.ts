@@ -10,8 +10,7 @@ import { computePlan, type Plans } from '../../../../libs/model/tenants/plans.ts
 import { excesses, hardLimitsOf, quotaKinds, usageOf } from '../../../../libs/model/tenants/quota.ts';
 import { conflictGuard } from '../../../../libs/transport/store/conflict-guard.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import type { NamespacesByName } from './namespaces.ts';
-import { namespaceNameOf } from './namespaces.ts';
+import { type NamespacesByName, namespaceNameOf } from './namespaces.ts';
 
 export interface QuotaCheck {
   /** To be committed with the objects. Missing where there is no quota. */
@@ -36,13 +35,11 @@ export async function checkQuota(
   const idOf = (object: AnyObject): string => `${kindOf(object).name}/${metaOf(object).name}`;
   const after = new Map([...stored, ...incoming].map((object) => [idOf(object), object]));
   const usage = (objects: readonly AnyObject[]) => usageOf(objects, namespace, plans);
-  const refusals = excesses(hard, usage(stored), usage([...after.values()])).map((excess) => ({
-    index: Math.max(
-      0,
-      incoming.findLastIndex((object) => usage([object]).get(excess.name)),
-    ),
-    message: `exceeds the quota of namespace ${name} (plan ${plan?.metadata?.name}): ${excess.message}`,
-  }));
+  const refusals = excesses(hard, usage(stored), usage([...after.values()])).map((excess) => {
+    const lastToAsk = incoming.findLastIndex((object) => usage([object]).get(excess.name));
+    const message = `exceeds the quota of namespace ${name} (plan ${plan?.metadata?.name}): ${excess.message}`;
+    return { index: Math.max(0, lastToAsk), message };
+  });
   return { guard, refusals };
 }
 

@@ -9,8 +9,7 @@ import { definitionOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Draft } from '../../../../libs/decisions/kinds/requests.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { PlanChoice } from '../../../../libs/model/tenants/plans.ts';
-import { resourcesOf } from '../../../../libs/model/tenants/plans.ts';
+import { type PlanChoice, resourcesOf } from '../../../../libs/model/tenants/plans.ts';
 import { containersOf, podSpecOf, resizeTo } from '../../../../libs/model/tenants/pod-specs.ts';
 import { quotaKinds } from '../../../../libs/model/tenants/quota.ts';
 

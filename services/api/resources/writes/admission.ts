@@ -3,22 +3,17 @@
 import { admit } from '../../../../libs/decisions/kinds/admit.ts';
 import { definitionOf, storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
-import type { Draft, WriteRequest, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
-import { isRefused } from '../../../../libs/decisions/kinds/requests.ts';
+import { type Draft, isRefused, type WriteRequest, type WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
 import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import { Field } from '../../../../libs/model/resources/field.ts';
-import type { AnyObject, Kind, ObjectOf } from '../../../../libs/model/resources/kinds.ts';
-import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
-import type { Plans } from '../../../../libs/model/tenants/plans.ts';
-import { computePlan } from '../../../../libs/model/tenants/plans.ts';
+import { computePlan, type Plans } from '../../../../libs/model/tenants/plans.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import type { Api } from '../../context.ts';
-import type { Located } from '../lookup.ts';
-import { describeLocated, lookUp } from '../lookup.ts';
-import type { NamespacesByName } from '../tenancy/namespaces.ts';
-import { authorizeInNamespaces, namespaceNameOf } from '../tenancy/namespaces.ts';
+import { describeLocated, type Located, lookUp } from '../lookup.ts';
+import { authorizeInNamespaces, type NamespacesByName, namespaceNameOf } from '../tenancy/namespaces.ts';
 import { checkQuotas } from '../tenancy/quotas.ts';
 import { admitForTenant, checkOwnership } from '../tenancy/tenant-rules.ts';
 
@@ -124,10 +119,8 @@ export async function admitWrite(
   }
   checkIdentity(drafts, stored, afterwards);
   for (const kind of new Set(drafts.map((draft) => draft.kind))) {
-    await definitionOf(kind).admitInCluster?.(
-      drafts.filter((draft) => draft.kind === kind),
-      request,
-    );
+    const ofKind = drafts.filter((draft) => draft.kind === kind);
+    await definitionOf(kind).admitInCluster?.(ofKind, request);
   }
   // What has been refused may hold amounts that cannot be read.
   if (!isRefused(drafts)) await checkQuotas(drafts, afterwards, request);

@@ -11,8 +11,7 @@ import { storedFence } from '../../cluster/lease-service.ts';
 import type { Api } from '../../context.ts';
 import type { NamespacesByName } from '../tenancy/namespaces.ts';
 import type { AdmittedDraft } from './admission.ts';
-import type { WritePlan } from './plan.ts';
-import { bytesOf } from './plan.ts';
+import { bytesOf, type WritePlan } from './plan.ts';
 
 export interface PlannedDraft extends AdmittedDraft {
   /** Missing when a problem refuses the object. */

@@ -8,14 +8,12 @@ import type { Kind } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { access, fenceAccess } from '../../auth/access.ts';
-import type { Caller } from '../../auth/credentials.ts';
-import { deny } from '../../auth/credentials.ts';
+import { type Caller, deny } from '../../auth/credentials.ts';
 import { storedFence } from '../../cluster/lease-service.ts';
 import type { Api } from '../../context.ts';
 import { backOff } from '../conflicts.ts';
 import { checkBatchSize } from '../limits.ts';
-import type { Located } from '../lookup.ts';
-import { lookUp } from '../lookup.ts';
+import { type Located, lookUp } from '../lookup.ts';
 import type { WriteOptions } from './commit.ts';
 import { checkPreconditions } from './preconditions.ts';
 

@@ -3,8 +3,7 @@ import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { Located } from '../lookup.ts';
-import { describeLocated } from '../lookup.ts';
+import { describeLocated, type Located } from '../lookup.ts';
 
 /** Fails as Aborted unless the stored object has the uid and the resourceVersion, of those that are given. */
 export function checkPreconditions(

@@ -1,20 +1,25 @@
-// Apply, create, update and patch, for any transport. Each authorizes its caller.
+// Apply, create, update, patch and the update of a status, for any transport. Each authorizes its caller.
 
 import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
 import type { WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
-import type { Field, FieldProblem } from '../../../../libs/model/resources/field.ts';
-import type { AnyObject } from '../../../../libs/model/resources/kinds.ts';
-import { kindOf } from '../../../../libs/model/resources/kinds.ts';
+import { admitStatus } from '../../../../libs/decisions/kinds/status.ts';
+import { Field, type FieldProblem } from '../../../../libs/model/resources/field.ts';
+import { type AnyObject, kindOf } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
+import { access, fenceAccess } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import { redact } from '../../auth/redaction.ts';
+import { storedFence } from '../../cluster/lease-service.ts';
 import type { Api } from '../../context.ts';
-import type { Located } from '../lookup.ts';
-import { locate, lookUp, notFound } from '../lookup.ts';
+import { backOff } from '../conflicts.ts';
+import { type Located, locate, lookUp, notFound } from '../lookup.ts';
 import type { Submission } from './admission.ts';
 import type { PlannedDraft, WriteOptions } from './commit.ts';
+import { checkObjectSize } from './plan.ts';
+import { checkPreconditions } from './preconditions.ts';
 import { write } from './write.ts';
 
 export interface WriteResult {
@@ -43,7 +48,7 @@ export function apply(
 }
 
 /** Read back, since only the store knows the new resourceVersion. An object that is gone already is shown as planned. */
-export async function resultOf(
+async function resultOf(
   { store }: Api,
   caller: Caller,
   located: Located,
@@ -92,4 +97,32 @@ export function patchObject(
     throw new BerthError('InvalidArgument', "a patch cannot change an object's name or namespace");
   }
   return writeOne(api, caller, 'patch', { ...located, index: 0, wanted }, options);
+}
+
+/** Writes the part of an object's status that clients may write, and nothing else of it. */
+export async function updateStatus(
+  api: Api,
+  caller: Caller,
+  incoming: AnyObject,
+  options: WriteOptions,
+): Promise<WriteResult> {
+  const located = locate(kindOf(incoming), metaOf(incoming));
+  const { kind, key } = located;
+  await api.authorizeAll(caller, [
+    ...fenceAccess(options.fence),
+    access('update', `${kind.collection}/status`, splitKey(key)),
+  ]);
+  for (let attempts = 1; ; attempts++) {
+    const [stored] = await lookUp(api.store, [located]);
+    if (stored === undefined) throw notFound(located);
+    checkPreconditions(located, metaOf(incoming), stored);
+    const root = new Field();
+    const object = admitStatus(incoming, stored.object, root);
+    const writes = object === stored.object ? [] : storageOf(kind).writeStatus(object, stored);
+    if (root.isRefused || !checkObjectSize(writes, root)) return { problems: root.problems };
+    const transactions = options.dryRun || writes.length === 0 ? [] : [writes];
+    const [result] = await api.store.commit(transactions, storedFence(options.fence));
+    if (result?.revision !== 0n) return { object: await resultOf(api, caller, located, object, options), problems: [] };
+    await backOff(attempts, located);
+  }
 }

@@ -3,8 +3,7 @@
 import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
-import type { WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
-import { isRefused } from '../../../../libs/decisions/kinds/requests.ts';
+import { isRefused, type WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
 import type { FieldProblem } from '../../../../libs/model/resources/field.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
@@ -14,17 +13,13 @@ import type { Api } from '../../context.ts';
 import { backOff } from '../conflicts.ts';
 import { checkBatchSize } from '../limits.ts';
 import { describeLocated, notFound } from '../lookup.ts';
-import type { AdmittedDraft, Submission } from './admission.ts';
-import { admitWrite } from './admission.ts';
-import type { PlannedDraft, WriteOptions } from './commit.ts';
-import { commitDrafts, resizePods } from './commit.ts';
+import { type AdmittedDraft, admitWrite, type Submission } from './admission.ts';
+import { commitDrafts, type PlannedDraft, resizePods, type WriteOptions } from './commit.ts';
 import { planWrite } from './plan.ts';
 import { checkApplyPreconditions, checkPreconditions } from './preconditions.ts';
 
 /** Each with the position of its object in the request. */
-export function problemsOf(
-  drafts: readonly Pick<AdmittedDraft, 'index' | 'root'>[],
-): (FieldProblem & { index: number })[] {
+export function problemsOf(drafts: readonly AdmittedDraft[]): (FieldProblem & { index: number })[] {
   return drafts.flatMap(({ index, root }) => root.problems.map((problem) => ({ index, ...problem })));
 }
 

@@ -4,8 +4,7 @@ import { definitionOf } from '../../../../../libs/decisions/kinds/definitions.ts
 import type { KindCaches } from '../../../../../libs/decisions/kinds/requests.ts';
 import type { PodRecord } from '../../../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../../../libs/model/pods/pod-table.ts';
-import type { AnyObject } from '../../../../../libs/model/resources/kinds.ts';
-import { type Kind, kindOf, kinds, type ObjectOf } from '../../../../../libs/model/resources/kinds.ts';
+import { type AnyObject, type Kind, kindOf, kinds, type ObjectOf } from '../../../../../libs/model/resources/kinds.ts';
 import { defineIndex } from '../../../../../libs/transport/feed/indexes.ts';
 import type { Informer } from '../../../../../libs/transport/feed/informer.ts';
 import type { Store } from '../../../../../libs/transport/store/store.ts';
