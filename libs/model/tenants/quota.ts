@@ -2,7 +2,7 @@ import { isMessage } from '@bufbuild/protobuf';
 import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import type { Job, JobSpec } from '../../../gen/berth/v1/workload_pb.ts';
+import type { JobSpec } from '../../../gen/berth/v1/workload_pb.ts';
 import { addonNames } from '../apps/addon-types.ts';
 import { appNames, PROCESS_LABEL, WEB } from '../apps/names.ts';
 import { type Amounts, demandOf, parseAmounts } from '../pods/demand.ts';
@@ -11,6 +11,7 @@ import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts'
 import { controllerOf, metaOf } from '../resources/metadata.ts';
 import { formatBytes, formatMilli, parseQuantity } from '../resources/quantity.ts';
 import { requestedBytes } from '../volumes/claims.ts';
+import { endOf } from '../workloads/workload.ts';
 import { ownerOf } from './namespaces.ts';
 import { computePlan, type Plans, resourcesOf, storageSize } from './plans.ts';
 import { podSpecOf } from './pod-specs.ts';
@@ -49,8 +50,6 @@ export function formatAmount(name: string, amount: number): string {
 }
 
 const widthOf = (spec: JobSpec | undefined): number => Math.min(spec?.parallelism ?? 1, spec?.completions ?? Infinity);
-const hasEnded = ({ status }: Job): boolean =>
-  status?.conditions.some(({ type, status }) => status === 'True' && ['Complete', 'Failed'].includes(type)) ?? false;
 
 /** What Berth made for another object is charged to that one. An app's one-off command is charged as itself. */
 function isChargedElsewhere(object: AnyObject): boolean {
@@ -63,7 +62,7 @@ function isChargedElsewhere(object: AnyObject): boolean {
 /** The most pods that the object asks for by itself. */
 function podsWantedBy(object: AnyObject): number {
   if (isMessage(object, kinds.Pod.schema)) return isFinal(object.status) ? 0 : 1;
-  if (isMessage(object, kinds.Job.schema)) return hasEnded(object) ? 0 : widthOf(object.spec);
+  if (isMessage(object, kinds.Job.schema)) return endOf(object) ? 0 : widthOf(object.spec);
   if (isMessage(object, kinds.CronJob.schema)) return widthOf(object.spec?.jobTemplate?.spec);
   const scalable = isMessage(object, kinds.Deployment.schema) || isMessage(object, kinds.StatefulSet.schema);
   return scalable ? (object.spec?.replicas ?? 1) : 0;

@@ -1,3 +1,4 @@
+import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
 import type { DaemonSet, Deployment, Job, StatefulSet } from '../../../gen/berth/v1/workload_pb.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
 import { metaOf } from '../resources/metadata.ts';
@@ -27,4 +28,11 @@ export function podSelectorOf(workload: Workload): string {
 
 export function replicasOf(workload: Deployment | StatefulSet): number {
   return workload.spec?.replicas ?? 1;
+}
+
+/** The condition that ended the Job, if it has ended. */
+export function endOf(job: Job): Condition | undefined {
+  return job.status?.conditions.find(
+    ({ type, status }) => (type === 'Complete' || type === 'Failed') && status === 'True',
+  );
 }

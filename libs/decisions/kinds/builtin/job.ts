@@ -3,16 +3,13 @@ import { formatDuration } from '../../../basics/text/duration.ts';
 import { jobHealth } from '../../../model/health/workload-health.ts';
 import { formatImages } from '../../../model/resources/cells.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
+import { endOf } from '../../../model/workloads/workload.ts';
 import { nameForms } from '../../admission/names.ts';
 import { admitJobSpec } from '../../admission/workloads.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 
-function jobEnd({ status }: Job): { type: string; lastTransitionTime: string } | undefined {
-  return status?.conditions.find((each) => each.status === 'True' && ['Complete', 'Failed'].includes(each.type));
-}
-
 function jobDuration(job: Job): string | undefined {
-  const end = job.status?.completionTime || jobEnd(job)?.lastTransitionTime;
+  const end = job.status?.completionTime || endOf(job)?.lastTransitionTime;
   const start = job.status?.startTime;
   return start && formatDuration((end ? Date.parse(end) : Date.now()) - Date.parse(start));
 }

@@ -30,12 +30,12 @@ import {
 } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { templateHash } from '../../../../libs/model/workloads/template.ts';
+import { endOf } from '../../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { whyNotReady } from '../../workloads/deployments/progress.ts';
-import { endOf } from '../../workloads/jobs/job-status.ts';
 import type { AppContext } from '../apps/app-context.ts';
 import { commandJob, deploymentFor } from '../apps/pod-templates.ts';
 import { describeJobFailure, describePodFailure } from './failure-messages.ts';

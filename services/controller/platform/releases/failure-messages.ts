@@ -2,7 +2,7 @@ import type { Job } from '../../../../gen/berth/v1/workload_pb.ts';
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import type { PodTable } from '../../../../libs/model/pods/pod-table.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { endOf } from '../../workloads/jobs/job-status.ts';
+import { endOf } from '../../../../libs/model/workloads/workload.ts';
 
 /** How a container of the pod last failed, as in "exited with code 1". */
 export function describePodFailure({ status }: PodRecord): string | undefined {

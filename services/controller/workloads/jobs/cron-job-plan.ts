@@ -9,7 +9,7 @@ import {
 } from '../../../../gen/berth/v1/workload_pb.ts';
 import { metaOf, newMetadata, ownerReferenceTo, timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { parseSchedule } from '../../../../libs/model/workloads/schedule.ts';
-import { endOf } from './job-status.ts';
+import { endOf } from '../../../../libs/model/workloads/workload.ts';
 
 const SCHEDULED_ANNOTATION = 'batch.kubernetes.io/cronjob-scheduled-timestamp';
 

@@ -16,13 +16,14 @@ import { findCondition, own, timestamp, withCondition } from '../../../../libs/m
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { PodSlot } from '../../../../libs/model/workloads/new-pod.ts';
 import { templateHash } from '../../../../libs/model/workloads/template.ts';
+import { endOf } from '../../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { TRANSACTION_MAX_WRITES, type Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../../context.ts';
 import type { ReconcileResult } from '../../reconcile/reconciler.ts';
 import { recordRevision } from '../pods/revision-history.ts';
 import { retainNodeFor, startWorkloadReconciler, type WorkloadState } from '../pods/workload-reconciler.ts';
-import { decideEnd, endOf, type JobEnd, nextIndexes, untilDeadlineMs, wantedActive, withEnded } from './job-status.ts';
+import { decideEnd, type JobEnd, nextIndexes, untilDeadlineMs, wantedActive, withEnded } from './job-status.ts';
 
 const BACKOFF_MAX_MS = 360_000;
 

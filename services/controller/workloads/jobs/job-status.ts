@@ -1,6 +1,5 @@
 import type { ContainerStatus } from '../../../../gen/berth/v1/container_pb.ts';
-import type { Condition } from '../../../../gen/berth/v1/meta_pb.ts';
-import type { Job, JobSpec, JobStatus } from '../../../../gen/berth/v1/workload_pb.ts';
+import type { JobSpec, JobStatus } from '../../../../gen/berth/v1/workload_pb.ts';
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { containerStatusesOf } from '../../../../libs/model/pods/pod-state.ts';
 import { own } from '../../../../libs/model/resources/metadata.ts';
@@ -13,13 +12,6 @@ export interface JobEnd {
   readonly type: 'Complete' | 'Failed';
   readonly reason: string;
   readonly message: string;
-}
-
-/** The condition that ended the Job, if it has ended. */
-export function endOf(job: Job): Condition | undefined {
-  return job.status?.conditions.find(
-    ({ type, status }) => (type === 'Complete' || type === 'Failed') && status === 'True',
-  );
 }
 
 function indexOf(pod: PodRecord): number {

@@ -5,8 +5,8 @@ import { isCounted } from '../../../../libs/model/pods/pod-marks.ts';
 import { isReady, isTerminating, type PodRecord, wholePod } from '../../../../libs/model/pods/pod-record.ts';
 import { withCondition } from '../../../../libs/model/resources/metadata.ts';
 import type { Workload } from '../../../../libs/model/workloads/workload.ts';
+import { endOf } from '../../../../libs/model/workloads/workload.ts';
 import type { ReconcileResult } from '../../reconcile/reconciler.ts';
-import { endOf } from '../jobs/job-status.ts';
 
 /** A pod that is slow to start or stop becomes a fault without any change, so it is checked on a timer. */
 const RECHECK_MS = 10_000;
