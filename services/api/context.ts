@@ -1,3 +1,4 @@
+import type { KeyedLimiter } from '../../libs/basics/async/limiter.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../libs/transport/rpc/client.ts';
@@ -17,6 +18,8 @@ export interface Api extends Authorizer {
   readonly authenticate: Authenticator;
   readonly audit: AuditLog;
   readonly caches: ApiCaches;
+  /** By namespace. Writes that have lost a race try again one at a time, so that they do not race each other again. */
+  readonly retries: KeyedLimiter;
   /** To the leader of another service, by its name. Api closes it. */
   channelTo(role: string): Channel;
 }

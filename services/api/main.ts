@@ -1,5 +1,6 @@
 import { type DescMethod, isMessage } from '@bufbuild/protobuf';
 import { LogsRequestSchema } from '../../gen/berth/v1/pod_service_pb.ts';
+import { createKeyedLimiter } from '../../libs/basics/async/limiter.ts';
 import { createDeferred, settlesWithin, untilAborted } from '../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
@@ -88,6 +89,7 @@ export async function start(
     ...authorizer,
     audit,
     caches,
+    retries: createKeyedLimiter(1),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);

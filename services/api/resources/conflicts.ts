@@ -16,8 +16,8 @@ export async function retryConflicts<Result>(attempt: () => Promise<Result>): Pr
 }
 
 /**
- * Waits before another attempt at a write of this object, or fails once there have been too many. Writers that share a
- * key, as all do under one quota, succeed one at a time, so the wait doubles until a burst of them has spread out.
+ * Waits before another attempt at a write of this object, or fails once there have been too many. The wait doubles, so
+ * that writers on several replicas that share a key, as all do under one quota, spread out.
  */
 export async function backOff(attempts: number, located: Located): Promise<void> {
   if (attempts === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `${describeLocated(located)} keeps changing`);

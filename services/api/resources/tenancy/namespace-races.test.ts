@@ -1,5 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
+import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
@@ -28,7 +29,12 @@ async function setUp() {
         await happened;
         return store.commit(...call);
       };
-      const api = { store: { ...store, commit }, caches: cachesOver(store), ...createAuthorizer(store) };
+      const api = {
+        store: { ...store, commit },
+        caches: cachesOver(store),
+        retries: createKeyedLimiter(1),
+        ...createAuthorizer(store),
+      };
       return { problems: problemsOf(await apply(api, ACME, objects, {})) };
     },
     async passToBolt(name) {

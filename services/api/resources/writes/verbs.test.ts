@@ -247,8 +247,8 @@ test('a hundred Services, which share one guard, are stored in one transaction',
 });
 
 test('a burst of creations under one quota fills it exactly, and none gives up', { timeout: 30_000 }, async () => {
-  const { acme } = await startTenants({ hard: { configmaps: '30' } });
-  const burst = Array.from({ length: 40 }, (_, n) => acme.create(object(kinds.ConfigMap, `a/c${n}`)));
+  const { acme } = await startTenants({ hard: { configmaps: '50' } });
+  const burst = Array.from({ length: 60 }, (_, n) => acme.create(object(kinds.ConfigMap, `a/c${n}`)));
   const refusals = (await Promise.allSettled(burst)).flatMap(({ reason }) => reason ?? []);
-  expect(refusals).toMatchObject(Array(10).fill(failure('InvalidArgument', 'configmaps is limited to 30')));
+  expect(refusals).toMatchObject(Array(10).fill(failure('InvalidArgument', 'configmaps is limited to 50')));
 });

@@ -13,6 +13,7 @@ import type { Api } from '../../context.ts';
 import { backOff } from '../conflicts.ts';
 import { checkBatchSize } from '../limits.ts';
 import { describeLocated, notFound } from '../lookup.ts';
+import { namespaceNameOf } from '../tenancy/namespaces.ts';
 import { type AdmittedDraft, admitWrite, type Submission } from './admission.ts';
 import { commitDrafts, type PlannedDraft, resizePods, type WriteOptions } from './commit.ts';
 import { planWrite } from './plan.ts';
@@ -54,8 +55,9 @@ export async function write(
   checkBatchSize(submissions.length);
   if (options.fence) await api.authorizeAll(caller, fenceAccess(options.fence));
   const latest: PlannedDraft[] = [];
-  let remaining = submissions;
-  for (let stalls = 0; ; ) {
+
+  /** Returns the submissions that lost a race. */
+  async function attempt(remaining: readonly Submission[]): Promise<Submission[]> {
     const admitted = await admitWrite(api, caller, verb, remaining);
     const drafts = admitted.drafts.map((draft) => ({ ...draft, plan: planWrite(draft, caller.subject) }));
     for (const draft of drafts) {
@@ -63,10 +65,16 @@ export async function write(
       latest[draft.index] = draft;
     }
     if (!isRefused(drafts)) await resizePods(api, drafts, options);
-    if (isRefused(drafts) || options.dryRun) return latest;
+    if (isRefused(drafts) || options.dryRun) return [];
     const lost = await commitDrafts(api.store, drafts, admitted.namespaces, options);
-    if (lost[0] === undefined) return latest;
-    if (lost.length === remaining.length) await backOff(++stalls, lost[0]);
-    remaining = lost.flatMap(({ index }) => submissions[index] ?? []);
+    return lost.flatMap(({ index }) => submissions[index] ?? []);
   }
+
+  let [tried, lost] = [submissions, await attempt(submissions)];
+  for (let stalls = 0; lost[0] !== undefined; ) {
+    if (lost.length === tried.length) await backOff(++stalls, lost[0]);
+    tried = lost;
+    lost = await api.retries.run(namespaceNameOf(lost[0]), () => attempt(tried));
+  }
+  return latest;
 }
