@@ -152,7 +152,7 @@ export async function requireTargets(
 
 /**
  * Reads an object, and applies what `edit` returns, or the object itself if `edit` changes it in place. If someone else
- * writes the object meanwhile, it is read and edited again. It uses Apply because a server of 0.2 has no Update.
+ * writes the object meanwhile, it is read and edited again. It uses Apply because a server of 0.1 has no Update.
  */
 export async function editObject<Of extends Kind>(
   client: BerthClient,

@@ -83,7 +83,7 @@ export async function listWithRevision<Of extends Kind>(
   }
 }
 
-/** A server of release 0.2 sends no type. */
+/** A server of release 0.1 sends no type. */
 function toChange<Item>({ resource, removed, type }: WatchEvent): WatchChange<Item> {
   const object = unwrap(resource) as Item;
   return { object, removed, type: removed ? 'deleted' : type === WatchEventType.ADDED ? 'added' : 'modified' };
@@ -100,7 +100,7 @@ export async function* watch<Of extends Kind>(
     const request = { ...filter, cluster, kind: kind.name, revision, bookmarks: true };
     try {
       for await (const response of resources.watch(request, { signal })) {
-        // A server of release 0.2 ignores the revision, and its initial state would hide what was deleted meanwhile.
+        // A server of release 0.1 ignores the revision, and its initial state would hide what was deleted meanwhile.
         if (request.revision !== '' && response.revision === '') {
           throw new BerthError('OutOfRange', 'this server cannot resume a watch; list again');
         }

@@ -67,7 +67,7 @@ test('a namespace that changes owner expires earlier revisions, and a follower i
   await following.return(undefined);
 });
 
-test('a watch that named no revision is told to start again with a code that release 0.2 retries', async () => {
+test('a watch that named no revision is told to start again with a code that release 0.1 retries', async () => {
   const { acme, handOver } = await startWithSecrets();
   async function watch(): Promise<void> {
     for await (const { synced } of acme.resources.watch({ kind: 'Secret' })) if (synced) await handOver('a', 'bolt');
