@@ -31,14 +31,10 @@ test('once history has moved on, only the replica that served the page before ca
   await expect(second.list({ pageToken })).rejects.toMatchObject(EXPIRED);
 });
 
-test("release 0.2's page tokens still work, and that release reads a new one as the same place", async () => {
-  const { store, write, startReplica } = await startReads();
-  await write({ a: '1', 'a-': '1' });
-  const replica = startReplica();
-  const pageToken = Buffer.from('default/a').toString('base64url');
-  expect(shown(await replica.list({ pageToken }))).toEqual(['default/a-=1']);
-  const after = Buffer.from((await replica.list({ pageSize: 1 })).nextPageToken, 'base64url').toString();
-  expect((await store.list({ collection: 'configmaps', after })).entries).toMatchObject([{ key: 'default/a-' }]);
+test('a malformed page token is refused, and not taken for the end of the list', async () => {
+  const { write, startReplica } = await startReads();
+  await write({ a: '1' });
+  await expect(startReplica().list({ pageToken: 'zzzz' })).rejects.toMatchObject({ code: 'InvalidArgument' });
 });
 
 test('a page whose selector matches little ends early, and the next goes on from there', async () => {

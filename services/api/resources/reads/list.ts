@@ -22,17 +22,16 @@ export interface ListPage {
   readonly nextPageToken: string;
 }
 
-/**
- * A token of release 0.2 is the key alone. A replica of that release takes all of a newer token for a key, and since no
- * key has a NUL in it, goes on from the right place.
- */
+/** No key has a NUL in it. */
 function formatPageToken(after: string, revision: bigint): string {
   return Buffer.from(`${after}\0${revision}`).toString('base64url');
 }
 
 function parsePageToken(token: string): { after: string; from: Cursor | undefined } {
+  if (token === '') return { after: '', from: undefined };
   const [after = '', revision] = Buffer.from(token, 'base64url').toString().split('\0');
-  return { after, from: revision === undefined ? undefined : endOf(parseCursor(revision).revision) };
+  if (revision === undefined) invalid('the page token is not one that this server gave; list again');
+  return { after, from: endOf(parseCursor(revision).revision) };
 }
 
 /** One page, in order of namespace and name. It shows the state at the first page's revision, or fails as OutOfRange. */
