@@ -42,3 +42,25 @@ test('an event is stored only in the namespace that it happened in, and survives
   const events = await listAll(store, kinds.Event);
   expect(events.map(({ metadata, count }) => [metadata.namespace, count])).toEqual([['open', 2]]);
 });
+
+test("a confidential event's name cannot be worked out from its message, and its repeats still count as one", async () => {
+  const { store } = await startTestServices();
+  await store.write([putObject(create(kinds.Namespace.schema, { metadata: newMetadata({ name: 'default' }) }))]);
+  const about = { kind: 'Node', namespace: '', name: 'n1', uid: 'u' };
+  async function recordTwice(event) {
+    const loops = [];
+    const record = startEventRecorder({ addWorkerLoop: (_name, _periodMs, work) => loops.push(work) }, store, 'test');
+    for (const _ of [1, 2]) record({ about, type: 'Normal', message: 'login --password hunter2', ...event });
+    await loops[0]();
+  }
+  for (const _leader of [1, 2]) {
+    await recordTwice({ reason: 'Open' });
+    await recordTwice({ reason: 'Hidden', isConfidential: true });
+  }
+  const events = await listAll(store, kinds.Event);
+  expect(events.map(({ reason, count }) => `${reason} x${count}`).sort()).toEqual([
+    'Hidden x2',
+    'Hidden x2',
+    'Open x4',
+  ]);
+});

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
 import { type Event, EventSchema, type Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Term } from '../../transport/manager/term.ts';
@@ -20,6 +20,8 @@ export interface NewEvent {
   readonly type: 'Normal' | 'Warning';
   readonly reason: string;
   readonly message: string;
+  /** Some readers are not shown the message, so the event's name must not let them check a guess at it. */
+  readonly isConfidential?: boolean;
 }
 
 /**
@@ -42,6 +44,7 @@ function belongsIn(namespace: Namespace | undefined, { firstTimestamp }: Event):
 /** Stores events in batches for as long as the term lasts. A repeat raises the count of the first. */
 export function startEventRecorder(term: Term, store: Store, component: string): EventRecorder {
   let pending = new Map<string, Event>();
+  const secretSalt = randomUUID();
 
   function add(event: Event): void {
     const key = keyOf(metaOf(event));
@@ -72,10 +75,11 @@ export function startEventRecorder(term: Term, store: Store, component: string):
     for (const [index, { event }] of writes.entries()) if (results[index]?.revision === 0n) add(event);
   });
 
-  return ({ about, type, reason, message }) => {
+  return ({ about, type, reason, message, isConfidential }) => {
     if (pending.size >= PENDING_MAX) return;
     const now = timestamp();
-    const digest = createHash('sha256').update(`${about.uid}\n${reason}\n${message}`).digest('hex').slice(0, 12);
+    const salt = isConfidential ? secretSalt : '';
+    const digest = createHash('sha256').update(`${salt}${about.uid}\n${reason}\n${message}`).digest('hex').slice(0, 12);
     const event = create(EventSchema, {
       metadata: newMetadata({
         namespace: about.namespace || DEFAULT_NAMESPACE,

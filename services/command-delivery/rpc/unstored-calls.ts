@@ -75,7 +75,7 @@ export function createUnstoredCalls(delivery: DeliveryContext): UnstoredCalls {
       term.log.info({ id: uid, sender, nodes: where, commands }, 'unstored step sent');
       const about = { kind: 'Node', namespace: '', name: first, uid: nodes.items.get(first)?.metadata?.uid ?? '' };
       const message = `${sender} sent to ${where}: ${commands}`;
-      delivery.record({ about, type: 'Normal', reason: COMMAND_SENT, message });
+      delivery.record({ about, type: 'Normal', reason: COMMAND_SENT, message, isConfidential: true });
     }
     const ended = await runStep(delivery, {
       uid,
