@@ -8,7 +8,7 @@ import {
   VolumeStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
-import { capacityHeldFor, holdsCapacityForPod } from '../../../libs/model/pods/held-capacity.ts';
+import { capacityHeldFor, holdsCapacityForPod } from '../../../libs/model/pods/kept-capacity.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
