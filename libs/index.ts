@@ -18,6 +18,11 @@ export type { CommandDelivery, CommandRoute, OperationOptions } from './transpor
 export type { OperationState } from './transport/commands/follow.ts';
 export type { ClusterClient, ClusterClients } from './transport/manager/cluster-clients.ts';
 export type { ElectionOptions } from './transport/manager/election.ts';
-export { createManager, type Health, type Manager, type ManagerOptions } from './transport/manager/manager.ts';
+export {
+  createManager,
+  type Manager,
+  type ManagerHealth as Health,
+  type ManagerOptions,
+} from './transport/manager/manager.ts';
 export { createTaskQueue, type TaskQueue, type TaskQueueOptions } from './transport/manager/task-queue.ts';
 export type { Cache, Fence, Runnable, Term } from './transport/manager/term.ts';

@@ -8,7 +8,7 @@ import type { Caches } from './caches.ts';
 import type { FencedCommit } from './reconcile/commit.ts';
 import type { settings } from './settings.ts';
 
-export type ObjectEvent = Omit<NewEvent, 'about'>;
+export type ControllerEvent = Omit<NewEvent, 'about'>;
 
 /** What every controller is given. It lasts for one term. */
 export interface ControllerContext extends Omit<Caches, 'all' | 'followerOf'> {
@@ -16,7 +16,7 @@ export interface ControllerContext extends Omit<Caches, 'all' | 'followerOf'> {
   readonly store: Store;
   readonly settings: ValuesOf<typeof settings>;
   readonly commit: FencedCommit;
-  record(about: AnyObject, event: ObjectEvent): void;
+  record(about: AnyObject, event: ControllerEvent): void;
 }
 
 export function recordingWith(recorder: EventRecorder): ControllerContext['record'] {

@@ -1,4 +1,4 @@
-// The CPU and memory that a volume holds on its node while its pod is stopped. The API calls this `keptRoom`.
+// The CPU and memory that a volume keeps on its node while its pod is stopped. The API calls this `keptRoom`.
 import { create } from '@bufbuild/protobuf';
 import { type KeptRoom, KeptRoomSchema, type PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
 import { controllerOf, metaOf } from '../resources/metadata.ts';
@@ -10,7 +10,7 @@ import type { PodRecord } from './pod-record.ts';
 /** "false" on a claim gives the CPU and memory of its stopped pod to others. */
 const KEEP_ROOM_ANNOTATION = 'berth/keep-room';
 
-export function holdsCapacityForPod(claim: PersistentVolumeClaim): boolean {
+export function keepsCapacityForPod(claim: PersistentVolumeClaim): boolean {
   return metaOf(claim).annotations[KEEP_ROOM_ANNOTATION] !== 'false' && !isEphemeral(claim);
 }
 
@@ -20,7 +20,7 @@ function formatRequest(resource: string, amount: number): string {
 }
 
 /** Undefined for a pod that runs to completion, since it is not coming back. */
-export function capacityHeldFor({ metadata, spec }: PodRecord): KeptRoom | undefined {
+export function capacityKeptFor({ metadata, spec }: PodRecord): KeptRoom | undefined {
   if (spec.restartPolicy !== 'Always') return undefined;
   const requests: Record<string, string> = {};
   for (const [resource, amount] of demandOf(spec).amounts) requests[resource] = formatRequest(resource, amount);

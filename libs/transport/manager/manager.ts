@@ -25,7 +25,7 @@ export interface ManagerOptions {
   readonly closeTimeoutMs?: number;
 }
 
-export interface Health {
+export interface ManagerHealth {
   readonly leading: boolean;
   /** Another replica is known to lead. Neither this nor `leading` holds while the lease is out of reach. */
   readonly standby: boolean;
@@ -42,7 +42,7 @@ export interface Manager<Cluster extends ClusterClient = ClusterClient> {
   run(signal?: AbortSignal): void;
   /** Resolves when the first term is under way. */
   leading(): Promise<void>;
-  health(): Health;
+  health(): ManagerHealth;
   /** Ends the term, waits a bounded time for its work, and releases the lease. Safe to call twice. */
   close(): Promise<void>;
 }

@@ -2,7 +2,7 @@ import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import type { Bus } from '../bus/bus.ts';
 import type { ElectionOptions, LeaseClient } from '../manager/election.ts';
-import type { Health } from '../manager/manager.ts';
+import type { ManagerHealth } from '../manager/manager.ts';
 import type { Term } from '../manager/term.ts';
 import type { Authenticate, ServingConfig } from '../rpc/server.ts';
 import type { Store } from '../store/store.ts';
@@ -31,7 +31,7 @@ export interface RunningService {
   readonly address?: string;
   /** Resolves once this replica is doing the service's work: for one that is elected, when it first leads. */
   ready(): Promise<void>;
-  health(): Health;
+  health(): ManagerHealth;
   /** Called at each readiness probe. Fails if a dependency that this replica needs to serve calls does not answer. */
   probe?(): Promise<void>;
   /** Takes no more work from users, and resolves when what is under way is done. The caller bounds the wait. */

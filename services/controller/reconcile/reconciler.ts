@@ -6,7 +6,7 @@ import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import type { ControllerContext, ObjectEvent } from '../context.ts';
+import type { ControllerContext, ControllerEvent } from '../context.ts';
 import { startKeyQueue } from './key-queue.ts';
 
 /** Enough that a burst of objects shares a few requests to storage. */
@@ -18,7 +18,7 @@ export interface ReconcileResult<Item> {
   /** The object as it should be stored. It is written after the transactions, and only if it differs. */
   readonly next?: Item;
   /** Recorded once every write has been committed. */
-  readonly events?: readonly ObjectEvent[];
+  readonly events?: readonly ControllerEvent[];
   /** Reconcile the object again after this long, even if nothing changes. */
   readonly requeueAfterMs?: number;
 }

@@ -8,7 +8,7 @@ import {
   VolumeStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
-import { capacityHeldFor, holdsCapacityForPod } from '../../../libs/model/pods/kept-capacity.ts';
+import { capacityKeptFor, keepsCapacityForPod } from '../../../libs/model/pods/kept-capacity.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
@@ -29,14 +29,14 @@ function capacityToKeep(
   claim: PersistentVolumeClaim,
   view: StorageView,
 ): KeptRoom | undefined {
-  if (!holdsCapacityForPod(claim)) return undefined;
+  if (!keepsCapacityForPod(claim)) return undefined;
   const { namespace } = metaOf(claim);
   const before = status?.keptRoom;
   const users = view
     .usersOf(keyOf(metaOf(claim)))
     .filter((pod) => holdsCapacity(pod) && pod.spec.restartPolicy === 'Always');
   const user = users.find(({ metadata }) => metadata.name === before?.pod) ?? users[0];
-  const kept = user ? capacityHeldFor(user) : before;
+  const kept = user ? capacityKeptFor(user) : before;
   return kept?.owner && !view.exists(kept.owner, namespace) ? undefined : kept;
 }
 

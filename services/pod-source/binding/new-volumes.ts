@@ -5,7 +5,7 @@ import type { DiskAllocation } from '../../../libs/decisions/placement/disks/inv
 import type { DiskRequest, VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
 import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.ts';
 import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
-import { capacityHeldFor, holdsCapacityForPod } from '../../../libs/model/pods/kept-capacity.ts';
+import { capacityKeptFor, keepsCapacityForPod } from '../../../libs/model/pods/kept-capacity.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
@@ -52,7 +52,7 @@ function claimVolume({ need, allocation }: AllocatedNeed, { pod, storageIndex }:
         readOnly: allocation.bytes === 0,
       },
     },
-    status: { phase: 'Bound', keptRoom: pod && claim && holdsCapacityForPod(claim) ? capacityHeldFor(pod) : undefined },
+    status: { phase: 'Bound', keptRoom: pod && claim && keepsCapacityForPod(claim) ? capacityKeptFor(pod) : undefined },
   });
 }
 
