@@ -155,3 +155,10 @@ test('an error other than a miss is not hidden by a second try with protobuf-es'
   };
   expect(() => toBinary(BindingSchema, init)).toThrow('a bug');
 });
+
+test('bytes are a plain Uint8Array also in a message that has an unknown field', () => {
+  const known = toBinary(BatchSchema, { entries: [{ value: Uint8Array.of(1, 2) }] });
+  const unknownField = Uint8Array.of(0xf8, 0x07, 1);
+  const { entries } = fromBinary(BatchSchema, Buffer.concat([known, unknownField]));
+  expect(entries[0].value).toStrictEqual(Uint8Array.of(1, 2));
+});

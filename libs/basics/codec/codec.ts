@@ -30,6 +30,7 @@ export function fromBinary<Schema extends protobuf.DescMessage>(
     return codecOf(schema).read(new Reader(bytes), bytes.length) as protobuf.MessageShape<Schema>;
   } catch (error) {
     if (!(error instanceof FastPathMiss)) throw error;
-    return protobuf.fromBinary(schema, bytes);
+    // Given a Buffer, it would decode bytes as Buffers, and a field's class would depend on the rest of its message.
+    return protobuf.fromBinary(schema, new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length));
   }
 }

@@ -44,7 +44,8 @@ export function dataOf(client: BerthClient, claim: string) {
 export async function storedObjects(client: BerthClient): Promise<Record<string, object>> {
   const found: Record<string, object> = {};
   for (const kind of Object.values(kinds).filter((each) => each !== kinds.Event)) {
-    for (const object of await client.list(kind)) {
+    // That client decodes bytes as Buffers from an answer that has newer fields. A clone makes them plain again.
+    for (const object of structuredClone(await client.list(kind))) {
       const { uid, labels, annotations, creationTimestamp } = metaOf(object);
       const { status: _, ...rest } = object as { status?: unknown; data?: Record<string, unknown> };
       // Where an app's pods find the API is kept up to date by the controller.
