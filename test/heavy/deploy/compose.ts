@@ -25,22 +25,28 @@ function ask<Answer>({ socket }: Podman, path: string): Promise<Answer> {
   });
 }
 
+/**
+ * Netavark 1.4 lets its bridge change MAC address as containers come and go. Those that have learnt the old one then lose
+ * DNS for up to a minute, which is longer than a service has to become healthy.
+ */
+async function pinBridgeAddress(podman: Podman): Promise<void> {
+  const bridge = await podman.cli('network', 'inspect', '--format={{.NetworkInterface}}', 'berth_default');
+  await run(['ip', 'link', 'set', bridge, 'address', '02:00:00:00:00:01']);
+}
+
 /** Podman leaves the timing of health checks to systemd, which does not run here. */
 async function runHealthChecks(podman: Podman, signal: AbortSignal): Promise<void> {
   const filters = encodeURIComponent(JSON.stringify({ health: ['starting', 'unhealthy'], status: ['running'] }));
+  let pinned: Promise<void> | undefined;
   while (!signal.aborted) {
     for (const { Id } of await ask<{ Id: string }[]>(podman, `/containers/json?filters=${filters}`)) {
+      // The bridge comes with the first container, and none that needs DNS starts until that one is healthy.
+      pinned ??= pinBridgeAddress(podman);
+      await pinned;
       await ask(podman, `/containers/${Id}/healthcheck`);
     }
     await sleep(CHECK_PERIOD_MS, signal);
   }
-}
-
-/** Netavark 1.4 lets its bridge change MAC address as containers come and go, which cuts the others off. */
-async function pinBridgeAddress(podman: Podman): Promise<void> {
-  const bridge = await podman.cli('network', 'inspect', '--format={{.NetworkInterface}}', 'berth_default');
-  const [{ address }] = JSON.parse(await run(['ip', '-json', 'link', 'show', bridge]));
-  await run(['ip', 'link', 'set', bridge, 'address', address]);
 }
 
 /** `docker compose up --wait` on the project's own file. */
@@ -48,7 +54,7 @@ export async function composeOnPodman(podman: Podman): Promise<Compose> {
   const starting = createScope();
   const checking = runHealthChecks(podman, starting.signal);
   try {
-    const compose = await new DockerComposeEnvironment(projectRoot, 'docker-compose.yml')
+    return await new DockerComposeEnvironment(projectRoot, 'docker-compose.yml')
       .withProjectName('berth')
       .withEnvironment(VARIABLES)
       .withClientOptions({
@@ -58,8 +64,6 @@ export async function composeOnPodman(podman: Podman): Promise<Compose> {
       .withDefaultWaitStrategy(Wait.forHealthCheck())
       .withAutoCleanup(false)
       .up();
-    await pinBridgeAddress(podman);
-    return compose;
   } finally {
     starting.abort();
     await checking;
