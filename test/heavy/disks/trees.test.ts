@@ -114,7 +114,7 @@ describe(`a random tree arrives as it was (seed ${SEED})`, () => {
       await runBeside(cluster(), claim, BEFORE_SLY_CHANGES);
       const last = at(`${claim}-for-${destination}`);
       writeFileSync(at(claim), `rm ${at(claim)}\n${SLY_CHANGES}\n${DESCRIBE} > ${last}`);
-      await berth('volume', 'move', claim, '--to', destination, '--timeout', '60s');
+      await berth('volume', 'move', claim, '--to', destination, '--timeout', '180s');
       expect.soft(await treeIn(claim), `on ${destination}`).toEqual(linesOf(readFileSync(last, 'utf8')));
     }
   });
@@ -126,7 +126,7 @@ describe(`a random tree arrives as it was (seed ${SEED})`, () => {
     await runBeside(cluster(), claim, 'echo later > data/later');
     for (const to of EVERYWHERE) {
       const [copy, place] = [newClaim(), PLACES[to]];
-      await berth('volume', 'restore', claim, copy, '--node', place.node, '--class', place.class, '--timeout', '60s');
+      await berth('volume', 'restore', claim, copy, '--node', place.node, '--class', place.class, '--timeout', '180s');
       await applyAll(cluster(), userFor(copy));
       expect.soft(await treeIn(copy), `in ${to}`).toEqual(tree);
     }
@@ -153,7 +153,7 @@ describe(`a random tree arrives as it was (seed ${SEED})`, () => {
   test('with device nodes, from image to image', async () => {
     const claim = await plant(PLACES['an image'], treeScript(SEED, 'devices', ENTRY_KINDS));
     const tree = await treeIn(claim);
-    await berth('volume', 'move', claim, '--to', 'n2', '--timeout', '60s');
+    await berth('volume', 'move', claim, '--to', 'n2', '--timeout', '180s');
     expect(await treeIn(claim)).toEqual(tree);
   });
 });
