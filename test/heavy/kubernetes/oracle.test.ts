@@ -31,7 +31,10 @@ const kube = useKubernetes();
 /** The nodes that passed kube-scheduler's own filters, by pod name. The extender turns them all down. */
 const feasible = new Map();
 const recorder = createServer(async (request, response) => {
-  const { Pod, NodeNames } = await json(request);
+  // kube-scheduler goes on asking about these pods, so the end of the file can cut a request off.
+  const body = await json(request).catch(() => undefined);
+  if (body === undefined) return void response.destroy();
+  const { Pod, NodeNames } = body;
   feasible.set(Pod.metadata.name, NodeNames.toSorted());
   response.end(
     JSON.stringify({
