@@ -101,7 +101,10 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
     createClient(TokenService, channel).createToken({ subject: 'nodes', access, lifetimeSeconds: 3_600 }),
   );
   add('agent', hostsFor('node', NODES.length), ({ name }, stateFolder) =>
-    berthLaunchSpec(programs.berth, ['agent', '--join', token, '--node-name', name], { BERTH_HOME: stateFolder }),
+    berthLaunchSpec(programs.berth, ['agent', '--join', token, '--node-name', name], {
+      BERTH_HOME: stateFolder,
+      BERTH_POD_NETWORK: 'off',
+    }),
   );
   await startAll(members);
   return { network, members, clients, withRole };

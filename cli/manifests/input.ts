@@ -25,7 +25,10 @@ export function addFileOptions(command: Command): Command {
 }
 
 export function addSkipUnsupportedOption(command: Command): Command {
-  return command.option('--skip-unsupported', 'go on without kinds that are unsafe to skip, such as NetworkPolicy');
+  return command.option(
+    '--skip-unsupported',
+    'go on without kinds that are unsafe to skip, such as CiliumNetworkPolicy',
+  );
 }
 
 /** Prints the warnings, then throws if anything was refused. */

@@ -73,6 +73,10 @@ export const settings = {
   staticPods: textSetting('a folder of Pod manifests to run without the control plane', 'folder'),
   staticPodsPeriod: durationSetting('how often the static-pod folder is read', '2s', { minMs: 10 }),
   heartbeat: durationSetting('how often a node offers its resources', '5s', { minMs: 10 }),
+  podNetwork: choiceSetting('give pods addresses of their own where the machine can; off uses host ports', [
+    'auto',
+    'off',
+  ]),
   podPorts: { ...textSetting('host ports to assign to pods', 'first-last', '10000-19999'), parse: parsePortRange },
   podLogSize: sizeSetting("size of each of a run's two log files", '10Mi', '64Ki'),
   restartBackoff: durationSetting("wait before a container's second restart; it then doubles", '10s', { minMs: 1 }),

@@ -36,6 +36,7 @@ const FLAGS = {
   httpsPort: '0',
   commands: 'off',
   containerEngine: 'off',
+  podNetwork: 'off',
   commandResend: '100ms',
 };
 

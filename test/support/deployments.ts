@@ -33,11 +33,12 @@ export interface Deployment {
   close(): Promise<void>;
 }
 
-/** The environment of a cluster in `home`, untouched by the developer's own settings or container engine. */
+/** The environment of a cluster in `home`, untouched by the developer's own settings, container engine or network. */
 export function environmentFor(home: string, settings: Record<string, string> = {}): NodeJS.ProcessEnv {
   // Extra authorities are of no use on loopback, and reading them is a quarter of a command's time.
   const inherited = Object.entries(process.env).filter(([name]) => !/^(BERTH_|NODE_EXTRA_CA_CERTS$)/.test(name));
-  return { ...Object.fromEntries(inherited), BERTH_HOME: home, BERTH_CONTAINER_ENGINE: 'off', ...settings };
+  const apart = { BERTH_HOME: home, BERTH_CONTAINER_ENGINE: 'off', BERTH_POD_NETWORK: 'off' };
+  return { ...Object.fromEntries(inherited), ...apart, ...settings };
 }
 
 function supervise(

@@ -23,12 +23,12 @@ export async function temporaryFolder(): Promise<string> {
   return folder;
 }
 
-/** A service's settings, with some given as they would be on the command line. */
+/** A service's settings, with some given as they would be on the command line. An agent leaves the machine's network alone. */
 export function settingsWith<Table extends Settings>(
   table: Table,
   flags: Partial<Record<keyof Table, string>> = {},
 ): ValuesOf<Table> {
-  return resolveSettings(table, flags);
+  return resolveSettings(table, flags, { BERTH_POD_NETWORK: 'off' });
 }
 
 /** Follows a cache until the current test ends. */

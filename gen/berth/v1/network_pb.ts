@@ -61,7 +61,7 @@ export type ServiceSpec = Message<"berth.v1.ServiceSpec"> & {
   ports: ServicePort[];
 
   /**
-   * Only "None" has a meaning: there are no virtual addresses.
+   * Assigned once the cluster has the pod network.
    *
    * @generated from field: string cluster_ip = 4 [json_name = "clusterIP"];
    */

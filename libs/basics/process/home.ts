@@ -13,6 +13,8 @@ export const homeFiles = {
   httpAddress: (home: string): string => join(home, 'http-address'),
   /** The local router's HTTPS port, written by the router. */
   httpsPort: (home: string): string => join(home, 'router', 'https-port'),
+  /** Where the local router listens, written by the router for the agent. */
+  routerListeners: (home: string): string => join(home, 'router', 'listeners.json'),
   adminToken: (home: string): string => join(home, 'admin.token'),
   keys: (home: string): string => join(home, 'cluster.keys'),
   /** The certificate of the cluster's authority, for clients to trust. */

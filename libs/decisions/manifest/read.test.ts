@@ -103,12 +103,12 @@ describe('mistakes', () => {
   test('all are listed, each with its line, field and cause', () => {
     const container = '    imagePulPolicy: Never\n    ports:\n    - containerPort: "80"\n    - containerPort: 70000';
     const labels = `${head('ConfigMap', 'b')}  labels:\n    app.example/name: not valid\n`;
-    expect(problemsIn(`${podWith(container, '  hostPID: true\n  dnsPolicy: None')}---\n${labels}`)).toEqual([
+    expect(problemsIn(`${podWith(container, '  hostPID: true\n  schedulerName: other')}---\n${labels}`)).toEqual([
       'm.yaml:9: Pod a: spec.containers[0].imagePulPolicy: is not a field; did you mean "imagePullPolicy"?',
       'm.yaml:11: Pod a: spec.containers[0].ports[0].containerPort: must be a whole number, but is text; remove the quotes',
       'm.yaml:12: Pod a: spec.containers[0].ports[1].containerPort: must be from 1 to 65535, not 70000',
       expect.stringContaining('m.yaml:13: Pod a: spec.hostPID: is not supported: '),
-      expect.stringContaining('warning: m.yaml:14: Pod a: spec.dnsPolicy: is ignored: '),
+      expect.stringContaining('warning: m.yaml:14: Pod a: spec.schedulerName: is ignored: '),
       expect.stringContaining('m.yaml:21: ConfigMap b: metadata.labels[app.example/name]: "not valid" is not valid'),
     ]);
   });
@@ -193,8 +193,8 @@ describe('kinds Berth lacks', () => {
     expect(namesIn(text)).toEqual(['a']);
   });
 
-  test('a NetworkPolicy is refused unless skipping it was asked for', () => {
-    const text = head('NetworkPolicy', 'x', 'networking.k8s.io/v1');
+  test('a CiliumNetworkPolicy is refused unless skipping it was asked for', () => {
+    const text = head('CiliumNetworkPolicy', 'x', 'cilium.io/v2');
     expect(problemsIn(text)).toEqual([expect.stringMatching(/^m.yaml:1: .*--skip-unsupported/)]);
     expect(problemsIn(text, { skipUnsupported: true })).toEqual([expect.stringMatching(/^warning: /)]);
   });

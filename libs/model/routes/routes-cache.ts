@@ -1,4 +1,5 @@
 import { FeedService, SyncResponseSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import { createLimiter } from '../../basics/async/limiter.ts';
 import { createDeferred, sleep } from '../../basics/async/wait.ts';
 import { createWakeup } from '../../basics/async/wakeup.ts';
 import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
@@ -20,6 +21,8 @@ export interface RoutesCache {
   /** Resolves once there are routes to serve, from the file or from the feed. */
   readonly loaded: Promise<void>;
   onChange(listener: (changes: RouteChanges) => void): void;
+  /** Resolves once the routes, as they are now, are on disk, or have failed to be written. */
+  flush(): Promise<void>;
   /** Follows the feed and saves it, until `signal` aborts. */
   run(signal: AbortSignal): Promise<void>;
 }
@@ -65,7 +68,10 @@ export async function openRoutesCache({ bus, channel, file, log }: RoutesCacheOp
     },
   });
 
-  async function save(): Promise<void> {
+  const oneAtATime = createLimiter(1);
+  const save = (): Promise<void> => oneAtATime(write);
+
+  async function write(): Promise<void> {
     if (!unsaved) return;
     unsaved = false;
     try {
@@ -90,6 +96,7 @@ export async function openRoutesCache({ bus, channel, file, log }: RoutesCacheOp
     table,
     loaded: loaded.promise,
     onChange: (listener) => listeners.push(listener),
+    flush: save,
     async run(signal) {
       await Promise.all([follower.run(signal), keepSaved(signal)]);
     },

@@ -2,6 +2,7 @@ import type { PodReport } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { Disks } from '../disks/disks.ts';
+import type { PodNetwork } from '../network/node-network.ts';
 import type { PodIdentity, Runtimes } from '../runtimes/runtime.ts';
 import type { AgentSettings } from '../settings.ts';
 import type { NodeFacts } from './config/downward.ts';
@@ -20,6 +21,8 @@ export interface NodeContext extends NodeFacts {
   readonly signal: AbortSignal;
   /** Missing when the node is opened only to stop its pods. */
   readonly disks?: Disks;
+  /** Missing in the same case. */
+  readonly network?: PodNetwork;
   report(report: PodReport): void;
 }
 

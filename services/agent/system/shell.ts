@@ -14,15 +14,17 @@ export function before(script: string): string[] {
   return [SH, '-c', `${script} && exec "$@"`, 'berth'];
 }
 
-/** A system tool's output. Fails with what it wrote to stderr. */
-export function runTool([program = '', ...args]: readonly string[]): Promise<string> {
+/** A system tool's output, given `input`. Fails with what it wrote to stderr. */
+export function runTool([program = '', ...args]: readonly string[], input = ''): Promise<string> {
   const options = { env: { PATH: SYSTEM_PATH, LC_ALL: 'C' }, timeout: TOOL_TIMEOUT_MS, maxBuffer: 256 * 1024 * 1024 };
   return new Promise((resolve, reject) => {
-    execFile(program, args, options, (cause, stdout, stderr) => {
+    const child = execFile(program, args, options, (cause, stdout, stderr) => {
       const missing = errnoOf(cause) === 'ENOENT' ? `there is no "${program}" program` : undefined;
       if (cause) reject(new Error(missing ?? (stderr.trim() || cause.message), { cause }));
       else resolve(stdout);
     });
+    // If the program stops reading, its exit says why.
+    child.stdin?.on('error', () => {}).end(input);
   });
 }
 

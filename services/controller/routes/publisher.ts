@@ -5,7 +5,7 @@ import { createFeedSource, type FeedEntry, type FeedSource } from '../../../libs
 const NO_VALUE = new Uint8Array();
 
 /** Gathers writes to the routes feed, and publishes those that change something. */
-interface Publisher {
+export interface Publisher {
   write(key: string, value: Uint8Array | undefined): void;
   /** Starts the feed with what has been written so far. Later writes are published in a microtask. */
   open(): FeedSource;

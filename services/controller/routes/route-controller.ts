@@ -13,6 +13,8 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { ControllerContext } from '../context.ts';
+import { publishPolicies } from '../network/policies/publish-policies.ts';
+import { publishNetwork } from '../network/publish-network.ts';
 import { createPublisher } from './publisher.ts';
 import { createRouteBuilder } from './route-builder.ts';
 
@@ -82,6 +84,9 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   }
   for (const name of namespaces.items.keys()) namespaceChanged(name);
   namespaces.onChange(namespaceChanged, term.signal);
+
+  publishNetwork(term, context, publisher.write);
+  publishPolicies(term, context, publisher.write);
 
   const source = publisher.open();
   term.addWorkerLoop('routes beat', FEED_BEAT_MS, source.beat);

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/routes.proto.
  */
 export const file_berth_internal_v1_routes: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9yb3V0ZXMucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIksKFUdldENlcnRpZmljYXRlUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoHaW5ncmVzcxgCIAEoCRIOCgZzZWNyZXQYAyABKAkiOgoWR2V0Q2VydGlmaWNhdGVSZXNwb25zZRITCgtjZXJ0aWZpY2F0ZRgBIAEoDBILCgNrZXkYAiABKAwieQoMU2VydmljZVJvdXRlEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEg8KB291dHdhcmQYAyABKAgSJAoFcG9ydHMYBCADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydBIRCgljbG9zZWRfYnkYBSABKAkiywEKCEVuZHBvaW50Eg8KB2FkZHJlc3MYASABKAkSPgoKaG9zdF9wb3J0cxgCIAMoCzIqLmJlcnRoLmludGVybmFsLnYxLkVuZHBvaW50Lkhvc3RQb3J0c0VudHJ5EhAKCGhvc3RuYW1lGAMgASgJEioKCXBvZF9wb3J0cxgEIAMoCzIXLmJlcnRoLnYxLkNvbnRhaW5lclBvcnQaMAoOSG9zdFBvcnRzRW50cnkSCwoDa2V5GAEgASgFEg0KBXZhbHVlGAIgASgFOgI4ASLKAQoMSW5ncmVzc1JvdXRlEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEhoKEmNyZWF0aW9uX3RpbWVzdGFtcBgDIAEoCRIjCgRzcGVjGAQgASgLMhUuYmVydGgudjEuSW5ncmVzc1NwZWMSMQoHc2VjcmV0cxgFIAMoCzIgLmJlcnRoLmludGVybmFsLnYxLlNlY3JldFZlcnNpb24SEQoJY2xvc2VkX2J5GAYgASgJEhIKCmh0dHBzX29ubHkYByABKAgiLwoNU2VjcmV0VmVyc2lvbhIMCgRuYW1lGAEgASgJEhAKCHJldmlzaW9uGAIgASgEIhsKC1RlbmFudFJvdXRlEgwKBHVzZXIYASABKA0yewoSQ2VydGlmaWNhdGVTZXJ2aWNlEmUKDkdldENlcnRpZmljYXRlEiguYmVydGguaW50ZXJuYWwudjEuR2V0Q2VydGlmaWNhdGVSZXF1ZXN0GikuYmVydGguaW50ZXJuYWwudjEuR2V0Q2VydGlmaWNhdGVSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_network]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9yb3V0ZXMucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIksKFUdldENlcnRpZmljYXRlUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoHaW5ncmVzcxgCIAEoCRIOCgZzZWNyZXQYAyABKAkiOgoWR2V0Q2VydGlmaWNhdGVSZXNwb25zZRITCgtjZXJ0aWZpY2F0ZRgBIAEoDBILCgNrZXkYAiABKAwi2QIKDFNlcnZpY2VSb3V0ZRIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRIPCgdvdXR3YXJkGAMgASgIEiQKBXBvcnRzGAQgAygLMhUuYmVydGgudjEuU2VydmljZVBvcnQSEQoJY2xvc2VkX2J5GAUgASgJEhIKCmNsdXN0ZXJfaXAYBiABKAkSEAoIaGVhZGxlc3MYByABKAgSKgoLb3RoZXJfcG9ydHMYCCADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydBIVCg1leHRlcm5hbF9uYW1lGAkgASgJEhQKDGV4dGVybmFsX2lwcxgKIAMoCRIVCg1zb3VyY2VfcmFuZ2VzGAsgAygJEhgKEGFmZmluaXR5X3NlY29uZHMYDCABKAUSFgoOaW50ZXJuYWxfbG9jYWwYDSABKAgSFgoOZXh0ZXJuYWxfbG9jYWwYDiABKAgimgIKCEVuZHBvaW50Eg8KB2FkZHJlc3MYASABKAkSPgoKaG9zdF9wb3J0cxgCIAMoCzIqLmJlcnRoLmludGVybmFsLnYxLkVuZHBvaW50Lkhvc3RQb3J0c0VudHJ5EhAKCGhvc3RuYW1lGAMgASgJEioKCXBvZF9wb3J0cxgEIAMoCzIXLmJlcnRoLnYxLkNvbnRhaW5lclBvcnQSDAoEbm9kZRgFIAEoCRIqCgd0YXJnZXRzGAYgAygLMhkuYmVydGguaW50ZXJuYWwudjEuVGFyZ2V0EhMKC2Ruc19hZGRyZXNzGAcgASgJGjAKDkhvc3RQb3J0c0VudHJ5EgsKA2tleRgBIAEoBRINCgV2YWx1ZRgCIAEoBToCOAEiTwoGVGFyZ2V0EhAKCHByb3RvY29sGAEgASgJEhQKDHNlcnZpY2VfcG9ydBgCIAEoBRIPCgdhZGRyZXNzGAMgASgJEgwKBHBvcnQYBCABKAUiugEKDE5ldHdvcmtSb3V0ZRIMCgRtb2RlGAEgASgJEhIKCmdlbmVyYXRpb24YAiABKAUSEQoJcG9kX3JhbmdlGAMgASgJEhUKDXNlcnZpY2VfcmFuZ2UYBCABKAkSHAoUc3VibmV0X3ByZWZpeF9sZW5ndGgYBSABKAUSDgoGaW5fdXNlGAYgASgIEhcKD3B1Ymxpc2hlc19wb3J0cxgHIAEoCBIXCg9vdXRzaWRlX3JvdXRlcnMYCCADKAkiZgoJTm9kZVJvdXRlEg8KB2FkZHJlc3MYASABKAkSDgoGc3VibmV0GAIgASgJEhUKDXdpcmVndWFyZF9rZXkYAyABKAkSCwoDbXR1GAQgASgFEhQKDHJvdXRlcl9wb3J0cxgFIAMoBSIdCghBcGlSb3V0ZRIRCglhZGRyZXNzZXMYASADKAkiygEKDEluZ3Jlc3NSb3V0ZRIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRIaChJjcmVhdGlvbl90aW1lc3RhbXAYAyABKAkSIwoEc3BlYxgEIAEoCzIVLmJlcnRoLnYxLkluZ3Jlc3NTcGVjEjEKB3NlY3JldHMYBSADKAsyIC5iZXJ0aC5pbnRlcm5hbC52MS5TZWNyZXRWZXJzaW9uEhEKCWNsb3NlZF9ieRgGIAEoCRISCgpodHRwc19vbmx5GAcgASgIIi8KDVNlY3JldFZlcnNpb24SDAoEbmFtZRgBIAEoCRIQCghyZXZpc2lvbhgCIAEoBCIbCgtUZW5hbnRSb3V0ZRIMCgR1c2VyGAEgASgNMnsKEkNlcnRpZmljYXRlU2VydmljZRJlCg5HZXRDZXJ0aWZpY2F0ZRIoLmJlcnRoLmludGVybmFsLnYxLkdldENlcnRpZmljYXRlUmVxdWVzdBopLmJlcnRoLmludGVybmFsLnYxLkdldENlcnRpZmljYXRlUmVzcG9uc2ViBnByb3RvMw", [file_berth_v1_container, file_berth_v1_network]);
 
 /**
  * @generated from message berth.internal.v1.GetCertificateRequest
@@ -84,7 +84,7 @@ export type ServiceRoute = Message<"berth.internal.v1.ServiceRoute"> & {
   name: string;
 
   /**
-   * A NodePort or LoadBalancer Service.
+   * Its node ports are open to everyone.
    *
    * @generated from field: bool outward = 3;
    */
@@ -103,6 +103,61 @@ export type ServiceRoute = Message<"berth.internal.v1.ServiceRoute"> & {
    * @generated from field: string closed_by = 5;
    */
   closedBy: string;
+
+  /**
+   * Empty for a headless or ExternalName Service, and in a cluster without the pod network.
+   *
+   * @generated from field: string cluster_ip = 6;
+   */
+  clusterIp: string;
+
+  /**
+   * @generated from field: bool headless = 7;
+   */
+  headless: boolean;
+
+  /**
+   * Those that are UDP or SCTP, which only the pod network carries.
+   *
+   * @generated from field: repeated berth.v1.ServicePort other_ports = 8;
+   */
+  otherPorts: ServicePort[];
+
+  /**
+   * @generated from field: string external_name = 9;
+   */
+  externalName: string;
+
+  /**
+   * @generated from field: repeated string external_ips = 10;
+   */
+  externalIps: string[];
+
+  /**
+   * In place of `outward`: its node ports and external addresses are open to these ranges alone.
+   *
+   * @generated from field: repeated string source_ranges = 11;
+   */
+  sourceRanges: string[];
+
+  /**
+   * For this long after a client's last connection, its next goes to the same endpoint. 0 is no affinity.
+   *
+   * @generated from field: int32 affinity_seconds = 12;
+   */
+  affinitySeconds: number;
+
+  /**
+   * Traffic to its own address, or to its node ports and external addresses, goes only to endpoints on the same node.
+   *
+   * @generated from field: bool internal_local = 13;
+   */
+  internalLocal: boolean;
+
+  /**
+   * @generated from field: bool external_local = 14;
+   */
+  externalLocal: boolean;
 };
 
 /**
@@ -119,12 +174,14 @@ export const ServiceRouteSchema: GenMessage<ServiceRoute> = /*@__PURE__*/
  */
 export type Endpoint = Message<"berth.internal.v1.Endpoint"> & {
   /**
+   * Where a machine without the pod network reaches it: its node's address, or the one that a client wrote.
+   *
    * @generated from field: string address = 1;
    */
   address: string;
 
   /**
-   * From a port of the Service to the host port that serves it.
+   * From a TCP port of the Service to the port at `address` that serves it.
    *
    * @generated from field: map<int32, int32> host_ports = 2;
    */
@@ -138,11 +195,33 @@ export type Endpoint = Message<"berth.internal.v1.Endpoint"> & {
   hostname: string;
 
   /**
-   * With `hostname`: the ports that the pod declares.
+   * With `hostname`, or under a headless Service: the ports that the pod declares, as its status has them.
    *
    * @generated from field: repeated berth.v1.ContainerPort pod_ports = 4;
    */
   podPorts: ContainerPort[];
+
+  /**
+   * Empty for one that a client wrote without a node.
+   *
+   * @generated from field: string node = 5;
+   */
+  node: string;
+
+  /**
+   * Where a machine with the pod network reaches it.
+   *
+   * @generated from field: repeated berth.internal.v1.Target targets = 6;
+   */
+  targets: Target[];
+
+  /**
+   * What DNS answers for it. A pod on host ports does not listen on the ports that it declares, so it has an alias here,
+   * which leads each of `pod_ports`, and each port of the Service, to its host port.
+   *
+   * @generated from field: string dns_address = 7;
+   */
+  dnsAddress: string;
 };
 
 /**
@@ -151,6 +230,166 @@ export type Endpoint = Message<"berth.internal.v1.Endpoint"> & {
  */
 export const EndpointSchema: GenMessage<Endpoint> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_routes, 3);
+
+/**
+ * Where one endpoint serves one port of its Service.
+ *
+ * @generated from message berth.internal.v1.Target
+ */
+export type Target = Message<"berth.internal.v1.Target"> & {
+  /**
+   * The Service's port: "TCP", "UDP" or "SCTP", and the number.
+   *
+   * @generated from field: string protocol = 1;
+   */
+  protocol: string;
+
+  /**
+   * @generated from field: int32 service_port = 2;
+   */
+  servicePort: number;
+
+  /**
+   * @generated from field: string address = 3;
+   */
+  address: string;
+
+  /**
+   * @generated from field: int32 port = 4;
+   */
+  port: number;
+};
+
+/**
+ * Describes the message berth.internal.v1.Target.
+ * Use `create(TargetSchema)` to create a new message.
+ */
+export const TargetSchema: GenMessage<Target> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_routes, 4);
+
+/**
+ * The routes feed holds "network", in a cluster that has a Network.
+ *
+ * @generated from message berth.internal.v1.NetworkRoute
+ */
+export type NetworkRoute = Message<"berth.internal.v1.NetworkRoute"> & {
+  /**
+   * As in NetworkSpec.
+   *
+   * @generated from field: string mode = 1;
+   */
+  mode: string;
+
+  /**
+   * @generated from field: int32 generation = 2;
+   */
+  generation: number;
+
+  /**
+   * @generated from field: string pod_range = 3;
+   */
+  podRange: string;
+
+  /**
+   * @generated from field: string service_range = 4;
+   */
+  serviceRange: string;
+
+  /**
+   * @generated from field: int32 subnet_prefix_length = 5;
+   */
+  subnetPrefixLength: number;
+
+  /**
+   * Some pod is on it, or some Service needs it. Every node that can then sets it up, so that its router reaches the pods.
+   *
+   * @generated from field: bool in_use = 6;
+   */
+  inUse: boolean;
+
+  /**
+   * Some node or router lacks it, so pods' ports are published on host ports too, to those machines alone.
+   *
+   * @generated from field: bool publishes_ports = 7;
+   */
+  publishesPorts: boolean;
+
+  /**
+   * The addresses of the routers that are on no node.
+   *
+   * @generated from field: repeated string outside_routers = 8;
+   */
+  outsideRouters: string[];
+};
+
+/**
+ * Describes the message berth.internal.v1.NetworkRoute.
+ * Use `create(NetworkRouteSchema)` to create a new message.
+ */
+export const NetworkRouteSchema: GenMessage<NetworkRoute> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_routes, 5);
+
+/**
+ * The routes feed holds "node/<name>" for each node that is a machine, in a cluster that has a Network.
+ *
+ * @generated from message berth.internal.v1.NodeRoute
+ */
+export type NodeRoute = Message<"berth.internal.v1.NodeRoute"> & {
+  /**
+   * @generated from field: string address = 1;
+   */
+  address: string;
+
+  /**
+   * Empty if it lacks the pod network. The rest is as in NodeNetwork.
+   *
+   * @generated from field: string subnet = 2;
+   */
+  subnet: string;
+
+  /**
+   * @generated from field: string wireguard_key = 3;
+   */
+  wireguardKey: string;
+
+  /**
+   * @generated from field: int32 mtu = 4;
+   */
+  mtu: number;
+
+  /**
+   * @generated from field: repeated int32 router_ports = 5;
+   */
+  routerPorts: number[];
+};
+
+/**
+ * Describes the message berth.internal.v1.NodeRoute.
+ * Use `create(NodeRouteSchema)` to create a new message.
+ */
+export const NodeRouteSchema: GenMessage<NodeRoute> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_routes, 6);
+
+/**
+ * The routes feed holds "api": where builds and apps' pods call api's HTTP port. Every pod may connect there.
+ *
+ * @generated from message berth.internal.v1.ApiRoute
+ */
+export type ApiRoute = Message<"berth.internal.v1.ApiRoute"> & {
+  /**
+   * Each is "address:port", with an IPv4 address.
+   *
+   * @generated from field: repeated string addresses = 1;
+   */
+  addresses: string[];
+};
+
+/**
+ * Describes the message berth.internal.v1.ApiRoute.
+ * Use `create(ApiRouteSchema)` to create a new message.
+ */
+export const ApiRouteSchema: GenMessage<ApiRoute> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_routes, 7);
 
 /**
  * The routes feed holds "ingress/<namespace>/<name>".
@@ -207,7 +446,7 @@ export type IngressRoute = Message<"berth.internal.v1.IngressRoute"> & {
  * Use `create(IngressRouteSchema)` to create a new message.
  */
 export const IngressRouteSchema: GenMessage<IngressRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 4);
+  messageDesc(file_berth_internal_v1_routes, 8);
 
 /**
  * @generated from message berth.internal.v1.SecretVersion
@@ -229,7 +468,7 @@ export type SecretVersion = Message<"berth.internal.v1.SecretVersion"> & {
  * Use `create(SecretVersionSchema)` to create a new message.
  */
 export const SecretVersionSchema: GenMessage<SecretVersion> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 5);
+  messageDesc(file_berth_internal_v1_routes, 9);
 
 /**
  * The routes feed holds "tenant/<namespace>" for each tenant's namespace, whose pods reach only its own Services.
@@ -250,7 +489,7 @@ export type TenantRoute = Message<"berth.internal.v1.TenantRoute"> & {
  * Use `create(TenantRouteSchema)` to create a new message.
  */
 export const TenantRouteSchema: GenMessage<TenantRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 6);
+  messageDesc(file_berth_internal_v1_routes, 10);
 
 /**
  * Served by api to routers, beside a FeedService that relays the "routes" feed from the controller.

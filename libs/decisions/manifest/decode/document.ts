@@ -13,7 +13,7 @@ import { refuseShape } from './scalar.ts';
 export interface ReadOptions {
   /** For objects that name none. An object that names another is refused. Default: "default", refusing nothing. */
   readonly namespace?: string;
-  /** Only warn of a kind, such as NetworkPolicy, that is unsafe to leave out. */
+  /** Only warn of a kind, such as CiliumNetworkPolicy, that is unsafe to leave out. */
   readonly skipUnsupported?: boolean;
 }
 

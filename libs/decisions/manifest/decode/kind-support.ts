@@ -4,7 +4,6 @@ import { allKinds, type Kind } from '../../../model/resources/kinds.ts';
 /** Kinds that Berth lacks and whose absence does harm, with the harm. */
 export const unsafeToSkip: ReadonlyMap<string, string> = new Map([
   ...[
-    'NetworkPolicy',
     'AdminNetworkPolicy',
     'BaselineAdminNetworkPolicy',
     'GlobalNetworkPolicy',

@@ -1,0 +1,17 @@
+// What the base rules and the policy rules both refer to.
+
+/**
+ * Every new flow from a pod passes this chain, and every new flow to a pod the next, after its destination has been
+ * translated. They are the policy rules' own, and return for a flow that is allowed.
+ */
+export const EGRESS_CHAIN = 'pod-egress';
+export const INGRESS_CHAIN = 'pod-ingress';
+
+/** A chain of the base rules. It refuses a flow so that its client fails at once. */
+export const REFUSE_CHAIN = 'refuse';
+
+/** A bit of the connection's mark. The flow was sent to what faces outward: a node port, an external address, a fixed host port, or the router. */
+export const OUTWARD_MARK = '0x10000000';
+
+/** A set of the base rules: the address of every node, as the routes have them. */
+export const NODE_ADDRESSES = 'node-addresses';
