@@ -1,0 +1,23 @@
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
+import { NAMESERVERS_MAX, parseResolvConf, RESOLV_CONF_PATH } from './resolv-conf.ts';
+
+const REREAD_MS = 1000;
+
+export interface Resolver {
+  readonly host: string;
+  readonly port: number;
+}
+
+/** The machine's resolvers. The file is read on demand, since a watch would miss a change behind a link or a mount. */
+export function followResolvers(path: string = RESOLV_CONF_PATH): () => Promise<readonly Resolver[]> {
+  let last: { atMs: number; resolvers: Promise<Resolver[]> } | undefined;
+  async function read(): Promise<Resolver[]> {
+    const { nameservers } = parseResolvConf((await readIfPresent(path))?.toString() ?? '');
+    return nameservers.slice(0, NAMESERVERS_MAX).map((host) => ({ host, port: 53 }));
+  }
+  return () => {
+    const atMs = performance.now();
+    if (!last || atMs - last.atMs >= REREAD_MS) last = { atMs, resolvers: read() };
+    return last.resolvers;
+  };
+}
