@@ -1,5 +1,6 @@
 import type { KeyedLimiter } from '../../libs/basics/async/limiter.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
+import type { WriteRequest } from '../../libs/decisions/kinds/requests.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../libs/transport/rpc/client.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
@@ -20,6 +21,7 @@ export interface Api extends Authorizer {
   readonly caches: ApiCaches;
   /** By namespace. Writes that have lost a race try again one at a time, so that they do not race each other again. */
   readonly retries: KeyedLimiter;
+  readonly completeRanges: WriteRequest['completeRanges'];
   /** To the leader of another service, by its name. Api closes it. */
   channelTo(role: string): Channel;
 }

@@ -5,8 +5,10 @@ import { createDeferred, settlesWithin, untilAborted } from '../../libs/basics/a
 import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
+import { readRoutedRanges } from '../../libs/basics/net/machine-routes.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import { followPodSource } from '../../libs/client/kubernetes/pod-source-feeds.ts';
+import { mergeRanges, withDefaultRanges } from '../../libs/model/network/ranges.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
@@ -42,7 +44,7 @@ import { serveApps } from './platform/main.ts';
 import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts';
 import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { serveResources } from './resources/resource-service.ts';
-import { type ApiSettings, httpPortOf } from './settings.ts';
+import { type ApiSettings, checkRangeSettings, httpPortOf } from './settings.ts';
 import { serveStreams } from './streams/main.ts';
 import { addDashboardRoutes } from './transport/http/dashboard-assets.ts';
 import { createHttpServer } from './transport/http/server.ts';
@@ -64,6 +66,7 @@ export async function start(
 ): Promise<RunningService & { readonly address: string }> {
   const { port, nodeAnswerTimeout, maxSessions, tokenRecheck } = values;
   const { bus, log, home } = context;
+  checkRangeSettings(values);
   const store = connectStore(context);
   const nonce = createNonce(() => http.url());
   const authenticate = createAuthenticator(store, nonce, 'session');
@@ -90,6 +93,7 @@ export async function start(
     audit,
     caches,
     retries: createKeyedLimiter(1),
+    completeRanges: async (given) => withDefaultRanges(mergeRanges(given, values), await readRoutedRanges()),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);
@@ -140,7 +144,7 @@ export async function start(
       metrics.certificateExpiry.report(term.signal, () => [
         [expiryMsOf(context.keys.authority.certificate) / 1000, 'authority'],
       ]);
-      await ensureFirstObjects(home, store)
+      await ensureFirstObjects(home, api)
         .then(() => context.server && checkNotRemoved(api, context.server))
         .then(() => honourAdminToken(home, store))
         .then(() => context.server && registerServer(api, context.server, { home, httpUrl: http.url(), term }))

@@ -2,6 +2,7 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { formatEndpoint, parseEndpoints } from '../../libs/basics/net/address.ts';
 import {
   durationSetting,
+  flagOf,
   integerSetting,
   portSetting,
   type Setting,
@@ -9,6 +10,7 @@ import {
   type ValuesOf,
 } from '../../libs/basics/process/settings.ts';
 import { withoutFinalSlashes } from '../../libs/basics/text/trim.ts';
+import { faultsIn } from '../../libs/model/network/ranges.ts';
 import { parseAmount } from '../../libs/model/resources/quantity.ts';
 import { parseNatsServers } from '../../libs/transport/bus/nats-address.ts';
 
@@ -55,6 +57,9 @@ export const settings = {
     ...textSetting('where joining machines reach NATS (default: --nats)', 'url'),
     parse: (text: string): string => (text && parseNatsServers(text) ? text : ''),
   },
+  podRange: textSetting("a new cluster's range for pods (default: a /11 that this machine has no route to)", 'cidr'),
+  serviceRange: textSetting("a new cluster's range for Services (default: such a /16)", 'cidr'),
+  subnetPrefixLength: integerSetting("the prefix length of each node's part of a new cluster's pod range", 24, 28),
   auditSize: sizeSetting('how much of the audit log the store keeps', '16Mi'),
   apiHttpPort: optionalPort("port for the dashboard, JSON, git, uploads and webhooks (default: the API's plus 2)"),
   apiHttpUrl: urlSetting('how users and nodes reach that port, if not at the address it listens on'),
@@ -73,6 +78,11 @@ export const settings = {
 };
 
 export type ApiSettings = ValuesOf<typeof settings>;
+
+export function checkRangeSettings(values: ApiSettings): void {
+  const [fault] = faultsIn(values);
+  if (fault) throw new BerthError('InvalidArgument', `${flagOf(fault[0])} ${fault[1]}`);
+}
 
 /** By default the HTTP port is the API's plus 2. */
 export function httpPortOf({ port, apiHttpPort }: ApiSettings): number {

@@ -1,4 +1,7 @@
+import { type HttpAddresses, HttpAddressesSchema } from '../../gen/berth/internal/v1/apps_pb.ts';
 import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
+import { fromBinary } from '../../libs/basics/codec/codec.ts';
+import { HTTP_ADDRESSES } from '../../libs/model/apps/names.ts';
 import { createOfferCache, type OfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../libs/model/pods/pod-table.ts';
@@ -8,7 +11,7 @@ import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
 import type { FeedFollower } from '../../libs/transport/feed/feed-follower.ts';
 import { defineIndex } from '../../libs/transport/feed/indexes.ts';
-import type { Informer } from '../../libs/transport/feed/informer.ts';
+import { createInformer, type Informer } from '../../libs/transport/feed/informer.ts';
 import type { Cache } from '../../libs/transport/manager/term.ts';
 import type { StoredKind, StoredObject } from '../../libs/transport/store/objects.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
@@ -20,6 +23,8 @@ export const objectKinds: readonly Kind[] = allKinds.filter((kind) => kind !== k
 export interface Caches {
   readonly pods: PodCache;
   readonly offers: OfferCache;
+  /** Where pods reach api's HTTP side, under the key in HTTP_ADDRESSES. */
+  readonly httpAddresses: Informer<HttpAddresses>;
   /** Any kind but Pod. */
   readonly informer: Store['informer'];
   /** The object of this kind and name in the same namespace as `object`. */
@@ -53,6 +58,10 @@ function trackTemplateUse(pods: PodCache): Caches['isTemplateUsed'] {
 export function createCaches(store: Store, bus: Bus): Caches {
   const pods = createPodCache((sink) => store.follow(PODS, sink));
   const offers = createOfferCache({ bus, cluster: LOCAL_CLUSTER });
+  const httpAddresses = createInformer(
+    (sink) => store.follow(HTTP_ADDRESSES.collection, sink),
+    ({ value }) => fromBinary(HttpAddressesSchema, value),
+  );
   const informers = new Map<string, Informer<AnyObject>>(
     objectKinds.map((kind) => [kind.collection, store.informer(kind)]),
   );
@@ -61,12 +70,13 @@ export function createCaches(store: Store, bus: Bus): Caches {
   return {
     pods,
     offers,
+    httpAddresses,
     informer,
     sibling: (object, kind, name) => informer(kind).items.get(`${metaOf(object).namespace}/${name}`),
     owned: (owner, kind) =>
       keysByOwner(informer(kind), metaOf(owner).uid).flatMap((key) => informer(kind).items.get(key) ?? []),
     isTemplateUsed: trackTemplateUse(pods),
     followerOf: (collection) => (collection === PODS ? pods : informers.get(collection)),
-    all: [pods, offers, ...informers.values()],
+    all: [pods, offers, httpAddresses, ...informers.values()],
   };
 }

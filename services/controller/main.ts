@@ -23,6 +23,7 @@ import { reportClusterMetrics } from './diagnosis/cluster-metrics.ts';
 import { serveDiagnosis } from './diagnosis/diagnosis-service.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
 import { startDrain } from './drain/drain.ts';
+import { startSubnetController } from './network/subnet-controller.ts';
 import { startLostPods } from './nodes/lost-pods.ts';
 import { type NodeSilence, startNodeController } from './nodes/node-controller.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
@@ -117,8 +118,9 @@ export async function start(
       const commit = createCommit(term, store, caches);
       const record = recordingWith(startEventRecorder(term, store, ROLE));
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
-      // Node status and routes only mirror the nodes, and traffic needs them, so they run during a restore hold.
+      // Node status, subnets and routes only mirror the nodes, and traffic needs them, so they run during a restore hold.
       const silence = startNodeController(term, context);
+      startSubnetController(term, context);
       routes.set(term, startRouteController(term, context));
       await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));
       reportClusterMetrics(term, caches);

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/pod_network.proto.
  */
 export const file_berth_v1_pod_network: GenFile = /*@__PURE__*/
-  fileDesc("ChpiZXJ0aC92MS9wb2RfbmV0d29yay5wcm90bxIIYmVydGgudjEifwoHTmV0d29yaxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESIwoEc3BlYxgCIAEoCzIVLmJlcnRoLnYxLk5ldHdvcmtTcGVjEicKBnN0YXR1cxgDIAEoCzIXLmJlcnRoLnYxLk5ldHdvcmtTdGF0dXMiYwoLTmV0d29ya1NwZWMSDAoEbW9kZRgBIAEoCRIRCglwb2RfcmFuZ2UYAiABKAkSFQoNc2VydmljZV9yYW5nZRgDIAEoCRIcChRzdWJuZXRfcHJlZml4X2xlbmd0aBgEIAEoBSJSCg1OZXR3b3JrU3RhdHVzEg8KB29mZmVyZWQYASABKAgSMAoPb3V0c2lkZV9yb3V0ZXJzGAIgAygLMhcuYmVydGgudjEuT3V0c2lkZVJvdXRlciIzCg1PdXRzaWRlUm91dGVyEg8KB2FkZHJlc3MYASABKAkSEQoJbGFzdF9zZWVuGAIgASgJIsYBCgtOb2RlTmV0d29yaxIPCgdsYWNraW5nGAEgASgJEg4KBnN1Ym5ldBgCIAEoCRIVCg13aXJlZ3VhcmRfa2V5GAMgASgJEhkKEXdpcmVndWFyZF9sYWNraW5nGAQgASgJEgsKA210dRgFIAEoBRIUCgxyb3V0ZXJfcG9ydHMYBiADKAUSGgoSY2hlY2tlZF9nZW5lcmF0aW9uGAcgASgFEhMKC3VucmVhY2hhYmxlGAggAygJEhAKCHByb2JsZW1zGAkgAygJYgZwcm90bzM", [file_berth_v1_meta]);
+  fileDesc("ChpiZXJ0aC92MS9wb2RfbmV0d29yay5wcm90bxIIYmVydGgudjEifwoHTmV0d29yaxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESIwoEc3BlYxgCIAEoCzIVLmJlcnRoLnYxLk5ldHdvcmtTcGVjEicKBnN0YXR1cxgDIAEoCzIXLmJlcnRoLnYxLk5ldHdvcmtTdGF0dXMiYwoLTmV0d29ya1NwZWMSDAoEbW9kZRgBIAEoCRIRCglwb2RfcmFuZ2UYAiABKAkSFQoNc2VydmljZV9yYW5nZRgDIAEoCRIcChRzdWJuZXRfcHJlZml4X2xlbmd0aBgEIAEoBSJnCg1OZXR3b3JrU3RhdHVzEg8KB29mZmVyZWQYASABKAgSMAoPb3V0c2lkZV9yb3V0ZXJzGAIgAygLMhcuYmVydGgudjEuT3V0c2lkZVJvdXRlchITCgtuZXh0X3N1Ym5ldBgDIAEoBSIzCg1PdXRzaWRlUm91dGVyEg8KB2FkZHJlc3MYASABKAkSEQoJbGFzdF9zZWVuGAIgASgJIsYBCgtOb2RlTmV0d29yaxIPCgdsYWNraW5nGAEgASgJEg4KBnN1Ym5ldBgCIAEoCRIVCg13aXJlZ3VhcmRfa2V5GAMgASgJEhkKEXdpcmVndWFyZF9sYWNraW5nGAQgASgJEgsKA210dRgFIAEoBRIUCgxyb3V0ZXJfcG9ydHMYBiADKAUSGgoSY2hlY2tlZF9nZW5lcmF0aW9uGAcgASgFEhMKC3VucmVhY2hhYmxlGAggAygJEhAKCHByb2JsZW1zGAkgAygJYgZwcm90bzM", [file_berth_v1_meta]);
 
 /**
  * The cluster's pod network. There is at most one, named "default". A cluster without one uses host ports.
@@ -100,6 +100,13 @@ export type NetworkStatus = Message<"berth.v1.NetworkStatus"> & {
    * @generated from field: repeated berth.v1.OutsideRouter outside_routers = 2;
    */
   outsideRouters: OutsideRouter[];
+
+  /**
+   * The position in the pod range at which the search for a free subnet starts.
+   *
+   * @generated from field: int32 next_subnet = 3;
+   */
+  nextSubnet: number;
 };
 
 /**

@@ -11,6 +11,7 @@ import { createScope } from '../../../libs/basics/async/wait.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
+import { POD_NETWORK } from '../../../libs/model/network/addresses.ts';
 import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
@@ -30,6 +31,7 @@ import { describeSimulatedDisks, simulateVolumes } from './disks.ts';
 
 const JOIN_BATCH = 500;
 const SLOT_MS = 100;
+const RUNTIMES = ['process', 'container', ISOLATED_PROCESS, POD_NETWORK];
 const CAPACITY = { cpu: '32', memory: '128Gi', 'ephemeral-storage': '1Ti', pods: '110' };
 
 interface SimulationOptions {
@@ -94,7 +96,7 @@ export async function startSimulatedNodes(
   const describe = (capacity: Record<string, string>): Uint8Array =>
     toBinary(NodeDescriptionSchema, {
       disks: describeSimulatedDisks(disks),
-      status: { capacity, allocatable: capacity, nodeInfo, runtimes: ['process', 'container', ISOLATED_PROCESS] },
+      status: { capacity, allocatable: capacity, nodeInfo, runtimes: RUNTIMES },
     });
   const usual = describe(CAPACITY);
   const nodes = new Map<string, SimulatedNode>();

@@ -30,7 +30,7 @@ export function admitNode(
   const stored = existing ? metaOf(existing) : newMetadata({ name });
   const metadata = { ...stored, labels: { ...labels, ...stored.labels } };
   const node = { ...(existing ?? create(NodeSchema, { spec: {} })), metadata };
-  const problem = admit(node, undefined).problems.find(({ warning }) => !warning);
+  const problem = admit(node, existing).problems.find(({ warning }) => !warning);
   if (problem) invalid(`node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
   checkNodeSkew(name, version);
   const unchanged = existing && Object.keys(metadata.labels).length === Object.keys(stored.labels).length;

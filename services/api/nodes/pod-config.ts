@@ -2,11 +2,15 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { GetPodConfigResponseSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
+import { whyPodNeedsNetwork } from '../../../libs/model/network/needs.ts';
 import { isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { readPods } from '../../../libs/model/pods/read-pods.ts';
 import { fileSourcesOf } from '../../../libs/model/pods/volume-files.ts';
 import { type Kind, kinds, type ObjectOf } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
+import { revisionOf } from '../../../libs/model/resources/metadata.ts';
+import { ownerOf } from '../../../libs/model/tenants/namespaces.ts';
 import { decodeObject } from '../../../libs/transport/store/objects.ts';
 import { AFTER_BACKUP_LABEL, isHeld, readRestore, restoreLabelOf } from '../../../libs/transport/store/restores.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
@@ -64,14 +68,23 @@ export async function podConfig(
   if (pod?.node !== node || isMirror(pod)) deny(`pod ${key} is not bound to ${node}`);
   const references = referencesOf(pod.spec);
   const prefix = `${pod.metadata.namespace}/`;
-  const [configMaps, secrets, services, namespace] = await Promise.all([
+  const [configMaps, secrets, services, policies, namespace, network] = await Promise.all([
     readNamed(store, kinds.ConfigMap, prefix, references.configMaps),
     readNamed(store, kinds.Secret, prefix, references.secrets),
     listAll(store, kinds.Service, prefix),
+    listAll(store, kinds.NetworkPolicy, prefix),
     store.getObject(kinds.Namespace, pod.metadata.namespace),
+    store.getObject(kinds.Network, NETWORK_NAME),
   ]);
   if (namespace === undefined) throw new BerthError('NotFound', `there is no namespace ${pod.metadata.namespace}`);
   const lacksConfig = configMaps.length < references.configMaps.length || secrets.length < references.secrets.length;
   await checkTrustedAfterRestore(store, pod, lacksConfig);
-  return { configMaps, secrets, services, tenantUser: namespace.spec?.user };
+  return {
+    configMaps,
+    secrets,
+    services,
+    tenantUser: namespace.spec?.user,
+    policyRevision: policies.map(revisionOf).sort((a, b) => Number(b - a))[0],
+    needsPodNetwork: whyPodNeedsNetwork(pod, { network, policies, isTenant: ownerOf(namespace) !== '' }) !== undefined,
+  };
 }

@@ -1,14 +1,17 @@
 import { join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import { NamespaceSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { NetworkSchema, NetworkSpecSchema } from '../../../gen/berth/v1/pod_network_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { readOrCreateSecret } from '../../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../../libs/basics/process/home.ts';
+import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { newCredentialKey, newToken, putCredential } from '../auth/credentials.ts';
+import type { Api } from '../context.ts';
 
 /** The default namespace is made with the store and never deleted, so its uid names the cluster. */
 export async function clusterIdOf(store: Store): Promise<string> {
@@ -25,9 +28,13 @@ async function checkSameCluster(home: string, store: Store): Promise<void> {
   );
 }
 
-export async function ensureFirstObjects(home: string, store: Store): Promise<void> {
+/** One transaction makes both, so only a new cluster gets a Network: any other has the namespace already. */
+export async function ensureFirstObjects(home: string, { store, completeRanges }: Api): Promise<void> {
   const namespace = create(NamespaceSchema, { metadata: newMetadata({ name: DEFAULT_NAMESPACE }) });
-  await store.commit([[putObject(namespace)]]);
+  const ranges = await completeRanges(create(NetworkSpecSchema));
+  const metadata = newMetadata({ name: NETWORK_NAME });
+  const network = create(NetworkSchema, { metadata, spec: { mode: 'Enabled', ...ranges } });
+  await store.commit([[putObject(namespace), putObject(network)]]);
   await checkSameCluster(home, store);
 }
 

@@ -1,6 +1,4 @@
 import { type PodReport, type StatusReport, StatusReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
-import type { ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
-import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
@@ -15,6 +13,7 @@ import type { PodSourceContext } from '../context.ts';
 import { NO_WRITE } from '../origins/store/pod-writer.ts';
 import { syncMirrorPods } from './mirror-pods.ts';
 import type { PodSnapshotSender } from './pod-snapshots.ts';
+import { createSubnetWait, keepDialable } from './reported-addresses.ts';
 import { eventsOf } from './status-events.ts';
 import { storeVolumeReports } from './volume-reports.ts';
 
@@ -23,18 +22,6 @@ const WAITING_MAX = 20_000;
 const WAITING_PER_NODE_MAX = 16;
 const REPORTS_PER_COMMIT = 500;
 const ACKNOWLEDGED = new Uint8Array();
-/** An IP address or a host's name. */
-const ADDRESS = /^[\w.:%-]{0,253}$/;
-
-const isPort = ({ hostPort }: ContainerPort): boolean => hostPort >= 0 && hostPort <= 65_535;
-
-/** Removes invalid addresses and ports from the status, in place. They would reach every other node's router. */
-function keepDialable(status: PodStatus): void {
-  if (!ADDRESS.test(status.podIp)) status.podIp = '';
-  for (const container of [...status.containerStatuses, ...status.initContainerStatuses]) {
-    container.ports = container.ports.filter(isPort);
-  }
-}
 
 /** The writes for a node's report on its own pod. A final status is never overwritten. */
 function writesFor(pod: PodRecord, { status, stopped }: PodReport): Transaction {
@@ -47,6 +34,7 @@ function writesFor(pod: PodRecord, { status, stopped }: PodReport): Transaction 
 /** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
 export function startStatusReports(context: PodSourceContext, podSnapshots: PodSnapshotSender): void {
   const { term, bus, pods, writer } = context;
+  const subnetFor = createSubnetWait(context);
   const wakeup = createWakeup();
   const waiting: BusMessage[] = [];
   const waitingBySubject = new Map<string, number>();
@@ -83,9 +71,11 @@ export function startStatusReports(context: PodSourceContext, podSnapshots: PodS
       try {
         const report = fromBinary(StatusReportSchema, message.data);
         if (seemsFromEarlierBoot(node, report)) continue;
+        const subnet = await subnetFor(node, report);
+        if (subnet === undefined) continue;
         if (report.staticPods && isLatest(node, report)) await syncMirrorPods(node, report.staticPods.pods, context);
         for (const about of report.pods) {
-          if (about.status) keepDialable(about.status);
+          if (about.status) keepDialable(about.status, subnet);
           const key = keyOf(about);
           const pod = pods.pods.get(key);
           // The node runs a pod that is not bound to it. A snapshot without the pod makes the node stop it.

@@ -1,4 +1,5 @@
-import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { create } from '@bufbuild/protobuf';
+import { type Node, NodeSpecSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { nodeHealth } from '../../../model/health/fleet-health.ts';
 import { nodeCredentialKey } from '../../../model/nodes/credential.ts';
 import { formatAge, formatList } from '../../../model/resources/cells.ts';
@@ -15,7 +16,15 @@ import { defineKind } from '../definition.ts';
 
 const OFFERED_BY_AGENTS = ['cpu', 'memory', 'ephemeral-storage', 'pods'];
 
-function admitNode({ spec, status }: Node, root: Field): void {
+/** Only the controller assigns a subnet, so one in a manifest is dropped. */
+function keepSubnet(node: Node, existing: Node | undefined): void {
+  const podCidr = existing?.spec?.podCidr ?? '';
+  if (podCidr !== (node.spec?.podCidr ?? '')) node.spec = { ...(node.spec ?? create(NodeSpecSchema)), podCidr };
+}
+
+function admitNode(node: Node, root: Field, existing: Node | undefined): void {
+  keepSubnet(node, existing);
+  const { spec, status } = node;
   const checkUniqueTaint = createUniqueCheck();
   root.at('spec').each('taints', spec?.taints ?? [], ({ key, value, effect }, item) => {
     checkLabelKey(key, item.at('key'));
@@ -55,6 +64,7 @@ export const nodeDefinition = defineKind(kinds.Node, {
   },
   wideColumns: {
     ADDRESS: ({ status }) => status?.addresses[0]?.address,
+    SUBNET: ({ spec }) => spec?.podCidr,
     OS: ({ status }) => status?.nodeInfo && `${status.nodeInfo.operatingSystem}/${status.nodeInfo.architecture}`,
     VERSION: ({ status }) => status?.nodeInfo?.agentVersion,
     TAINTS: ({ spec }) => formatList(spec?.taints.map(({ key, effect }) => `${key}:${effect}`)),

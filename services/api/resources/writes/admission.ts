@@ -37,7 +37,7 @@ export interface AdmittedWrite {
 }
 
 function createWriteRequest(
-  { store, caches }: Api,
+  { store, caches, completeRanges }: Api,
   caller: Caller,
   drafts: readonly Draft[],
   namespaces: NamespacesByName,
@@ -49,6 +49,7 @@ function createWriteRequest(
     ...caches,
     store,
     declared,
+    completeRanges,
     isFromTenant: caller.scope !== undefined,
     tenantOf: (draft) => ownerOf(namespaces.get(namespaceNameOf(draft))),
     plans() {

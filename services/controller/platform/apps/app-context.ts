@@ -1,16 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
-import { HttpAddressesSchema } from '../../../../gen/berth/internal/v1/apps_pb.ts';
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { type Secret, SecretSchema } from '../../../../gen/berth/v1/config_pb.ts';
 import type { Deployment } from '../../../../gen/berth/v1/workload_pb.ts';
-import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
 import { APP_LABEL, accessKeys, HTTP_ADDRESSES } from '../../../../libs/model/apps/names.ts';
 import { numberOf, ownedMetadata } from '../../../../libs/model/apps/releases.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, own } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
-import { createInformer } from '../../../../libs/transport/feed/informer.ts';
 import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
@@ -32,12 +29,7 @@ export interface AppContext extends ControllerContext {
 }
 
 export function createAppContext(term: Term, context: ControllerContext): AppContext {
-  const addresses = term.addCache(
-    createInformer(
-      (sink) => context.store.follow(HTTP_ADDRESSES.collection, sink),
-      ({ value }) => fromBinary(HttpAddressesSchema, value),
-    ),
-  );
+  const addresses = context.httpAddresses;
   return {
     ...context,
     deploymentsOf: (app) => context.owned(app, kinds.Deployment),

@@ -111,7 +111,7 @@ function watchBuild(context: AppContext, release: Release, job: Job): ReconcileR
   // If a report is stored but not yet in the cache, this write conflicts, so a report is never overwritten.
   if (endOf(job))
     return failed(release, `the build ${describeJobFailure(job, context.pods) ?? 'ended without a report'}`);
-  const placed = [...context.pods.ownedBy(metaOf(job).uid).values()].some((pod) => pod.status?.podIp);
+  const placed = [...context.pods.ownedBy(metaOf(job).uid).values()].some((pod) => pod.status?.hostIp);
   return placed ? { next: withReleaseStatus(release, { phase: 'Building' }) } : {};
 }
 
