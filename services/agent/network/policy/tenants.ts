@@ -1,0 +1,76 @@
+// The tenants' default. It is checked where a flow leaves a tenant's pod, before the pod's policies, which can only narrow it.
+
+import { EndpointSchema, NodeRouteSchema } from '../../../../gen/berth/internal/v1/routes_pb.ts';
+import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { formatCidr } from '../../../../libs/basics/net/ipv4.ts';
+import { ALIAS_RANGE } from '../../../../libs/model/network/addresses.ts';
+import type { MachineView } from '../machine-view.ts';
+import { NODE_ADDRESSES, OUTWARD_MARK, REFUSE_CHAIN } from '../rules/names.ts';
+import type { Fragment } from '../rules/table.ts';
+import type { KernelSet } from './kernel-sets.ts';
+import { isRemote } from './members.ts';
+import { ADDRESS_SET, DESTINATION, nameFor, PORT_SET, portElement } from './syntax.ts';
+
+const LOOPBACK = '127.0.0.0/8';
+const LINK_LOCAL = '169.254.0.0/16';
+const ENGINE_BRIDGES = ['docker*', 'podman*', 'cni-podman*', 'br-*'];
+/** Open at every node, since a proxy in front of its router may have them. */
+const WEB_PORTS = [80, 443];
+
+const routerPorts: KernelSet = {
+  name: 'tenant-router-ports',
+  declaration: PORT_SET,
+  group: 'node',
+  fromEntry({ value }) {
+    const { address, routerPorts } = fromBinary(NodeRouteSchema, value);
+    return [...WEB_PORTS, ...routerPorts].flatMap((port) => portElement({ address, protocol: 'TCP', port }));
+  },
+};
+
+function podsOf(namespace: string, view: MachineView): KernelSet {
+  return {
+    name: nameFor('tenant-pods', namespace),
+    declaration: ADDRESS_SET,
+    group: `tenant-pod/${namespace}`,
+    fromEntry: ({ key }) => [key.slice(key.lastIndexOf('/') + 1)].filter((address) => isRemote(view, address)),
+    fromLocalPod: (pod) => (pod.namespace === namespace ? [pod.address] : []),
+  };
+}
+
+/** Where the namespace's pods that are not on the pod network serve its Services. */
+function hostPortsOf(namespace: string): KernelSet {
+  return {
+    name: nameFor('tenant-host-ports', namespace),
+    declaration: PORT_SET,
+    group: `endpoint/${namespace}`,
+    fromEntry({ value }) {
+      const { address, targets, podPorts } = fromBinary(EndpointSchema, value);
+      const declared = podPorts
+        .filter(({ podPort }) => podPort === 0)
+        .map(({ protocol, hostPort }) => ({ address, protocol: protocol || 'TCP', port: hostPort }));
+      return [...targets.filter((target) => target.address === address), ...declared].flatMap(portElement);
+    },
+  };
+}
+
+export const tenantChainOf = (namespace: string): string => nameFor('tenant', namespace);
+
+/** The chain returns for a flow that the default allows. */
+export function tenantDefault(namespace: string, view: MachineView): { fragment: Fragment; sets: KernelSet[] } {
+  const [pods, hostPorts] = [podsOf(namespace, view), hostPortsOf(namespace)];
+  const closedRanges = [...[view.podRange, view.serviceRange, ALIAS_RANGE].map(formatCidr), LOOPBACK, LINK_LOCAL];
+  const refuse = (match: string): string => `${match} goto ${REFUSE_CHAIN}`;
+  const rules = [
+    `ip daddr @${pods.name} return`,
+    // Only at a node: an endpoint that outlives its pod must not open the address to the next pod that has it.
+    `ip daddr @${NODE_ADDRESSES} ${DESTINATION} @${hostPorts.name} return`,
+    `ct mark & ${OUTWARD_MARK} != 0 return`,
+    ...closedRanges.map((range) => refuse(`ip daddr ${range}`)),
+    `${DESTINATION} @${routerPorts.name} return`,
+    refuse(`ip daddr @${NODE_ADDRESSES}`),
+    // The machine's own addresses, and the broadcast and multicast ones that it listens to.
+    refuse('fib daddr type != unicast'),
+    ...ENGINE_BRIDGES.map((bridge) => refuse(`oifname "${bridge}"`)),
+  ];
+  return { fragment: { chains: { [tenantChainOf(namespace)]: { rules } } }, sets: [pods, hostPorts, routerPorts] };
+}
