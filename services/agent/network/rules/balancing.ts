@@ -1,0 +1,57 @@
+// How a chain chooses among targets.
+
+import { createHash } from 'node:crypto';
+import { type SocketAddress, translateTo } from './frontends.ts';
+import { type Protocol, REFUSE, setOf } from './syntax.ts';
+import type { Fragment } from './table.ts';
+
+const CLIENTS = 'affinity';
+/** When the set is full, new clients are served without affinity. */
+const CLIENTS_MAX = 262_144;
+/** Kubernetes' limit. */
+const AFFINITY_SECONDS_MAX = 86_400;
+
+/** Each client, with 64 bits that stand for a Service's port and one of its targets. */
+export const AFFINITY: Fragment = {
+  sets: { [CLIENTS]: `type ipv4_addr . mark . mark; flags dynamic, timeout; size ${CLIENTS_MAX}` },
+};
+
+export interface Balancing {
+  /** Names the Service's port. */
+  readonly id: string;
+  readonly protocol: Protocol;
+  readonly affinitySeconds: number;
+}
+
+function atRandom(protocol: Protocol, targets: readonly SocketAddress[]): string {
+  const [first, second] = targets;
+  if (!first) return REFUSE;
+  if (!second) return translateTo(protocol, first);
+  const choices = targets.map(({ address, port }, index) => `${index} : ${address} . ${port}`);
+  return `meta l4proto ${protocol} dnat ip addr . port to numgen random mod ${targets.length} map ${setOf(choices)}`;
+}
+
+/** nft takes no constant in a key, so each is written as an operation whose result is fixed. */
+function affinityKey(id: string, { address, port }: SocketAddress): string {
+  const digest = createHash('sha256').update(`${id} ${address} ${port}`).digest();
+  const constants = [0, 4].map((offset) => `meta mark & 0 | ${digest.readUInt32BE(offset)}`);
+  return ['ip saddr', ...constants].join(' . ');
+}
+
+function withAffinity({ id, protocol, affinitySeconds }: Balancing, targets: readonly SocketAddress[]): string[] {
+  const seconds = Math.min(affinitySeconds, AFFINITY_SECONDS_MAX);
+  const choices = targets.map((target) => {
+    const key = affinityKey(id, target);
+    return { key, take: `update @${CLIENTS} { ${key} timeout ${seconds}s } ${translateTo(protocol, target)}` };
+  });
+  return [
+    ...choices.map(({ key, take }) => `${key} @${CLIENTS} ${take}`),
+    ...choices.map(({ take }, index) => `numgen random mod ${choices.length - index} 0 ${take}`),
+  ];
+}
+
+/** Rules that translate every flow to one of the targets, or refuse it if there is none. */
+export function balance(balancing: Balancing, targets: readonly SocketAddress[]): string[] {
+  const remembering = balancing.affinitySeconds > 0 ? withAffinity(balancing, targets) : [];
+  return [...remembering, atRandom(balancing.protocol, targets)];
+}

@@ -1,0 +1,91 @@
+// Which new flows may cross the machine, or end at it. These hooks run just before a firewall's.
+
+import { formatCidr, numberToAddress } from '../../../../libs/basics/net/ipv4.ts';
+import { DNS_PORT, type MachineView, NODE_LINK, VXLAN_PORT } from '../machine-view.ts';
+import { VXLAN_PEERS } from './guards.ts';
+import { EGRESS_CHAIN, INGRESS_CHAIN, NODE_ADDRESSES, REFUSE_CHAIN } from './names.ts';
+import { lacksMark, OVERLAY_LINKS, OVERLAY_PORTS, POD_LINKS, REFUSE, SERVICE_MARK, setMark, setOf } from './syntax.ts';
+import type { Chain, Fragment } from './table.ts';
+
+export const API_ADDRESSES = 'api-addresses';
+
+const ESTABLISHED = 'ct state established,related accept';
+
+/** Matches a packet from any node's gateway, which is the second address of its subnet. */
+function fromGateway({ subnets: [local] }: MachineView): string {
+  const hostBits = numberToAddress((local?.subnet.size ?? 2 ** 32) - 1);
+  return `ip saddr & ${hostBits} == 0.0.0.1`;
+}
+
+/**
+ * A program that needs forwarding, such as Docker, finds it on and cannot say so. But it translates its traffic, or keeps it
+ * among its bridges. So this runs after every translation.
+ */
+const unclaimedForwarding = ({ podRange }: MachineView): Chain => ({
+  hook: 'type filter hook postrouting priority 200',
+  rules: [
+    'ct state established,related,untracked accept',
+    'ct status snat,dnat accept',
+    'meta nfproto ipv6 accept',
+    'meta iif 0 accept',
+    'fib saddr type local accept',
+    `ip daddr ${formatCidr(podRange)} accept`,
+    'meta iifkind "bridge" meta oifkind "bridge" accept',
+    'drop',
+  ],
+});
+
+export function filters(view: MachineView): Fragment {
+  const toDns = `ip daddr ${view.gateway} meta l4proto { tcp, udp } th dport ${DNS_PORT}`;
+  return {
+    sets: { [NODE_ADDRESSES]: 'type ipv4_addr', [API_ADDRESSES]: 'type ipv4_addr . inet_service' },
+    chains: {
+      [REFUSE_CHAIN]: { rules: ['meta l4proto tcp reject with tcp reset', 'reject'] },
+      forward: {
+        hook: 'type filter hook forward priority -10',
+        rules: [
+          'tcp flags & syn == syn jump clamp-mss',
+          ESTABLISHED,
+          `iifname ${POD_LINKS} jump from-pod`,
+          `iifname ${OVERLAY_LINKS} oifname != ${POD_LINKS} drop`,
+          `oifname ${POD_LINKS} goto to-pod`,
+          `oifname ${OVERLAY_LINKS} goto to-pod-network`,
+          `oifname "${NODE_LINK}" ${REFUSE}`,
+          // An engine would masquerade its container's packet, and a peer would take it for this machine's.
+          `udp dport ${VXLAN_PORT} ip daddr @${VXLAN_PEERS} ip saddr != @${NODE_ADDRESSES} drop`,
+        ],
+      },
+      input: {
+        hook: 'type filter hook input priority -10',
+        rules: [ESTABLISHED, `${toDns} goto to-dns`, `iifname ${POD_LINKS} goto from-pod`],
+      },
+      'clamp-mss': {
+        rules: ['iifname', 'oifname'].flatMap((side) =>
+          [POD_LINKS, OVERLAY_LINKS].map((links) => `${side} ${links} tcp option maxseg size set rt mtu`),
+        ),
+      },
+      'from-pod': {
+        rules: [
+          // What is not tracked would leave without being masqueraded.
+          'ct state != new drop',
+          `udp dport ${setOf(OVERLAY_PORTS)} ${REFUSE}`,
+          `ip daddr . tcp dport @${API_ADDRESSES} ${setMark(SERVICE_MARK)} accept`,
+          `jump ${EGRESS_CHAIN}`,
+        ],
+      },
+      'to-pod': { rules: ['jump to-pod-network', `jump ${INGRESS_CHAIN}`] },
+      'to-pod-network': {
+        rules: ['ct state != new drop', `ip saddr != ${formatCidr(view.podRange)} ${lacksMark(SERVICE_MARK)} drop`],
+      },
+      'to-dns': {
+        rules: [
+          `iifname ${POD_LINKS} accept`,
+          'iif lo accept',
+          `iifname ${OVERLAY_LINKS} ${fromGateway(view)} accept`,
+          'drop',
+        ],
+      },
+      ...(view.ownsForwarding && { 'unclaimed-forwarding': unclaimedForwarding(view) }),
+    },
+  };
+}
