@@ -1,5 +1,6 @@
 import { join } from 'node:path';
-import { createDeferred, createScope, settlesWithin, sleep } from '../../libs/basics/async/wait.ts';
+import { createDeferred, createScope, settlesWithin } from '../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../libs/basics/async/wakeup.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
@@ -10,6 +11,7 @@ import { releaseCopies } from './disks/copies/copies.ts';
 import { openDisks } from './disks/disks.ts';
 import { addDiskHandlers } from './disks/moves/steps.ts';
 import { serveDiskSession } from './disks/sessions.ts';
+import { openPodNetwork, removePodNetwork } from './network/open-network.ts';
 import { stopPodsOf } from './node/leftovers.ts';
 import type { LocalNode } from './node/local-node.ts';
 import { describeNode, nodeFactsOf } from './node/machine.ts';
@@ -43,13 +45,15 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const { api, apiAt, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
 
   const common = { ...facts, folder, api, log, settings };
+  const opening = openPodNetwork({ ...common, node: name, home, bus, repairPeriodMs: settings.heartbeat });
   const disks = await openDisks({
     ...common,
     mayRun: (uid) => opened.pods.mayRun(uid),
     restartContainers: (uid, cause) => opened.pods.restartContainers(uid, cause),
     report: reporter.reportData,
   });
-  const opened: OpenNode = await openNode({ ...common, disks, report: reporter.report }, bus);
+  const network = await opening;
+  const opened: OpenNode = await openNode({ ...common, disks, network, report: reporter.report }, bus);
   const { node, pods } = opened;
   shareEngineOf(node);
   const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);
@@ -61,6 +65,8 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const offered = createDeferred();
   offered.promise.catch(() => {});
   const sendOffer = createOfferSender(sender);
+  const offerChanged = createWakeup();
+  network.onChange(offerChanged.notify);
 
   async function heartbeats(signal: AbortSignal): Promise<void> {
     await joined().catch((refusal) => {
@@ -70,7 +76,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
     while (!signal.aborted) {
       sendOffer(describeNode(node, disks.inventory()), snapshots.applied());
       offered.resolve();
-      await sleep(settings.heartbeat, signal);
+      await offerChanged.wait(signal, settings.heartbeat);
     }
   }
 
@@ -88,21 +94,26 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const manager = createManager({ setup, log });
   manager.run();
   let closed: Promise<void> | undefined;
+  const removeNetwork = (): Promise<void> =>
+    removePodNetwork(home).catch((err) => log.warn({ err }, "the pod network's links and rules not removed"));
 
   return {
     local,
     ready: () => offered.promise,
     health: () => ({ ...manager.health(), problems: [...manager.health().problems, ...problems()] }),
     async stopPods() {
-      if (closed) return closed.then(() => stopPodsOf(name, home, log));
+      if (closed) return closed.then(() => stopPodsOf(name, home, log)).then(removeNetwork);
       await pods.suspendAll();
       await disks.close();
       await releaseCopies(folder).catch((err) => log.warn({ err }, 'volumes left mounted'));
+      await network.close();
+      await removeNetwork();
       await settlesWithin(LAST_REPORT_WAIT_MS, reporter.flushed());
     },
     close() {
       reporting.abort();
-      closed ??= Promise.all([manager.close(), opened.close(), disks.close(), api.close()]).then(() => {});
+      const closeNode = (): Promise<void> => opened.close().finally(network.close);
+      closed ??= Promise.all([manager.close(), closeNode(), disks.close(), api.close()]).then(() => {});
       return closed;
     },
   };

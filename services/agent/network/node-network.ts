@@ -51,8 +51,8 @@ export interface PodNetwork {
   nodeServicesAddress(): string | undefined;
   /** Whether pods' ports are also published on host ports. */
   publishesPorts(): boolean;
-  /** For the node's offer. */
-  describe(): { readonly status: NodeNetwork; readonly takesPods: boolean };
+  /** For the node's offer. There is no status until the first routes show whether the ranges can be used here. */
+  describe(): { readonly status: NodeNetwork | undefined; readonly takesPods: boolean };
   /** Calls `listener` whenever `publishesPorts` or `describe` may have changed, or the node's subnet has. */
   onChange(listener: () => void): void;
   /** Leaves links and rules as they are, so that pods' traffic goes on. */

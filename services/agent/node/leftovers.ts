@@ -4,6 +4,7 @@ import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { resolveSettings } from '../../../libs/basics/process/settings.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import { releaseCopies } from '../disks/copies/copies.ts';
+import { removePodNetwork } from '../network/open-network.ts';
 import { settings as table } from '../settings.ts';
 import { namesIn } from '../system/paths.ts';
 import { nodeFactsOf } from './machine.ts';
@@ -28,7 +29,8 @@ export async function stopPodsOf(nodeName: string, home: string, log: Logger): P
   await releaseCopies(folder);
 }
 
-/** The same for every node in `home`. No agent may be running there. */
+/** The same for every node in `home`, whose pod network is then removed. No agent may be running there. */
 export async function stopLeftoverPods(home: string, log: Logger): Promise<void> {
   await Promise.all((await namesIn(agentsFolder(home))).map((nodeName) => stopPodsOf(nodeName, home, log)));
+  await removePodNetwork(home);
 }

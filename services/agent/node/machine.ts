@@ -4,6 +4,7 @@ import { NodeDescriptionSchema } from '../../../gen/berth/internal/v1/node_pb.ts
 import type { NodeDisks } from '../../../gen/berth/v1/volume_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
+import { POD_NETWORK } from '../../../libs/model/network/addresses.ts';
 import type { Amounts } from '../../../libs/model/pods/demand.ts';
 import { formatBytes, formatMilli } from '../../../libs/model/resources/quantity.ts';
 import { ISOLATED_PROCESS } from '../../../libs/model/tenants/namespaces.ts';
@@ -49,7 +50,9 @@ function asQuantities(amounts: Amounts): Record<string, string> {
 }
 
 /** What the node's offers say. */
-export function describeNode({ name, address, allocatable, runtimes }: NodeContext, disks: NodeDisks): Uint8Array {
+export function describeNode(node: NodeContext, disks: NodeDisks): Uint8Array {
+  const { name, address, allocatable, runtimes } = node;
+  const { status: network, takesPods } = node.network?.describe() ?? {};
   return toBinary(NodeDescriptionSchema, {
     disks,
     status: {
@@ -67,8 +70,17 @@ export function describeNode({ name, address, allocatable, runtimes }: NodeConte
         containerRuntimeSocket: runtimes.get('container')?.socket,
         soleProcessGroup: IS_ROOT ? undefined : process.getgid?.(),
       },
-      runtimes: [...runtimes.keys(), ...(runtimes.get('process')?.isolatesUsers ? [ISOLATED_PROCESS] : [])],
-      limitations: [...[...runtimes.values()].flatMap(({ limitations }) => limitations), ...VOLUME_LIMITATIONS],
+      runtimes: [
+        ...runtimes.keys(),
+        ...(runtimes.get('process')?.isolatesUsers ? [ISOLATED_PROCESS] : []),
+        ...(takesPods ? [POD_NETWORK] : []),
+      ],
+      limitations: [
+        ...[...runtimes.values()].flatMap(({ limitations }) => limitations),
+        ...VOLUME_LIMITATIONS,
+        ...(network?.lacking ? [`Pods use host ports, and have no addresses of their own: ${network.lacking}`] : []),
+      ],
+      network,
     },
   });
 }

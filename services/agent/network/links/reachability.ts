@@ -1,0 +1,121 @@
+import { createSocket } from 'node:dgram';
+import { once } from 'node:events';
+import { backoffMs, createDeferred, settlesWithin } from '../../../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
+import { gatewayOf } from '../../../../libs/model/network/addresses.ts';
+import { DNS_PORT } from '../machine-view.ts';
+import type { Peer } from './peers.ts';
+
+const SAMPLE_MAX = 32;
+const PERIOD_MS = 30_000;
+const ANSWER_WAIT = { firstMs: 100, maxMs: 2_000 };
+/** Peers set their own ends up at about the same time, and an agent's restart must not count as an outage. */
+export const PATIENCE_MS = 20_000;
+const IP_AND_UDP_HEADER_BYTES = 28;
+
+/** What is to be checked. */
+export interface ReachabilityTarget {
+  readonly generation: number;
+  /** One of this machine's nodes. */
+  readonly node: string;
+  readonly peers: readonly Peer[];
+  readonly mtu: number;
+}
+
+export interface ReachabilityResult {
+  readonly checkedGeneration: number;
+  readonly unreachable: string[];
+}
+
+export interface Reachability {
+  result(): ReachabilityResult;
+  /** Undefined while peers have no reason to set the network up. */
+  setTarget(target: ReachabilityTarget | undefined): void;
+  run(signal: AbortSignal): Promise<void>;
+}
+
+/** Peers at even steps from `node` in order of name. The sample is stable, and every node is in some others' samples. */
+export function sampleOf(peers: readonly Peer[], node: string): readonly Peer[] {
+  if (peers.length <= SAMPLE_MAX) return peers;
+  const start = Math.max(
+    0,
+    peers.findIndex((peer) => peer.node > node),
+  );
+  const indexes = Array.from(
+    { length: SAMPLE_MAX },
+    (_, step) => start + Math.floor((step * peers.length) / SAMPLE_MAX),
+  );
+  return indexes.flatMap((index) => peers[index % peers.length] ?? []);
+}
+
+/** A query for the root's name servers, with EDNS padding up to the size. */
+function paddedQuery(bytes: number): Buffer {
+  const start = Buffer.from(
+    ['000000000001000000000001', '0000020001', '00002904d0000000000000', '000c0000'].join(''),
+    'hex',
+  );
+  start.writeUInt16BE(bytes - start.length + 4, start.length - 6);
+  start.writeUInt16BE(bytes - start.length, start.length - 2);
+  return Buffer.concat([start], bytes);
+}
+
+/** Sends each peer's DNS server a packet of the full MTU. Resolves to the peers that did not answer. */
+async function findSilent(peers: readonly Peer[], mtu: number, waitMs: number): Promise<Peer[]> {
+  const silent = new Map(peers.map((peer) => [gatewayOf(peer.subnet), peer]));
+  const answered = createDeferred();
+  // A packet that cannot be sent gets no answer, which is all that is asked here.
+  const socket = createSocket('udp4').on('error', () => {});
+  socket.on('message', (_, { address }) => silent.delete(address) && silent.size === 0 && answered.resolve());
+  const query = paddedQuery(mtu - IP_AND_UDP_HEADER_BYTES);
+  for (const gateway of silent.keys()) socket.send(query, DNS_PORT, gateway);
+  await settlesWithin(waitMs, answered.promise);
+  await once(socket.close(), 'close');
+  return [...silent.values()];
+}
+
+/** A peer is unreachable once it has been silent for `patienceMs`, and until it answers. */
+export function createReachability(onChange: () => void, patienceMs: number): Reachability {
+  const changed = createWakeup();
+  let target: ReachabilityTarget | undefined;
+  let result: ReachabilityResult = { checkedGeneration: 0, unreachable: [] };
+  /** When each peer that is silent was first asked. */
+  let silentSinceMs = new Map<string, number>();
+
+  function report(next: ReachabilityResult): void {
+    if (JSON.stringify(next) === JSON.stringify(result)) return;
+    result = next;
+    onChange();
+  }
+
+  /** Resolves to whether every peer has either answered or run out of time. */
+  async function check({ generation, peers, mtu }: ReachabilityTarget, attempt: number): Promise<boolean> {
+    const askedAtMs = performance.now();
+    const silent = peers.length > 0 ? await findSilent(peers, mtu, backoffMs(attempt, ANSWER_WAIT)) : [];
+    if (generation !== target?.generation) return false;
+    silentSinceMs = new Map(silent.map(({ node }) => [node, silentSinceMs.get(node) ?? askedAtMs]));
+    const overdue = [...silentSinceMs].filter(([, sinceMs]) => askedAtMs - sinceMs >= patienceMs).map(([node]) => node);
+    const isSettled = overdue.length === silent.length;
+    if (isSettled) report({ checkedGeneration: generation, unreachable: overdue });
+    return isSettled;
+  }
+
+  return {
+    result: () => result,
+    setTarget(given) {
+      const next = given && { ...given, peers: sampleOf(given.peers, given.node) };
+      if (JSON.stringify(next) === JSON.stringify(target)) return;
+      if (next?.generation !== target?.generation) silentSinceMs = new Map();
+      target = next;
+      if (next === undefined) report({ ...result, unreachable: [] });
+      changed.notify();
+    },
+    async run(signal) {
+      while (!signal.aborted) {
+        let isSettled = false;
+        for (let attempt = 1; target && !isSettled && !signal.aborted; attempt++)
+          isSettled = await check(target, attempt);
+        await changed.wait(signal, silentSinceMs.size > 0 ? ANSWER_WAIT.maxMs : PERIOD_MS);
+      }
+    },
+  };
+}
