@@ -1,13 +1,15 @@
+import { lookup } from 'node:dns/promises';
 import { createServer } from 'node:http';
+import { isIPv4 } from 'node:net';
 import { join } from 'node:path';
 import { CertificateService } from '../../gen/berth/internal/v1/routes_pb.ts';
-import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { joinHostPort } from '../../libs/basics/net/address.ts';
-import { listen, withLoopback } from '../../libs/basics/net/listeners.ts';
-import { homeFiles } from '../../libs/basics/process/home.ts';
+import { LOOPBACK, listen, withLoopback } from '../../libs/basics/net/listeners.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
+import { createBackends } from '../../libs/model/routes/backends.ts';
 import { createBalancer } from '../../libs/model/routes/balancer.ts';
+import { saveRouterListeners } from '../../libs/model/routes/router-listeners.ts';
 import { openRoutesCache } from '../../libs/model/routes/routes-cache.ts';
 import { mayReachLocally } from '../../libs/model/routes/tenancy.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
@@ -40,6 +42,13 @@ export interface RunningRouter extends RunningService {
   httpsPort(): number | undefined;
 }
 
+/** Where a listener at `host` takes IPv4. One that has only an IPv6 address takes it on loopback alone. */
+async function ipv4Of(host: string): Promise<string> {
+  if (host === '::') return '0.0.0.0';
+  const { address } = await lookup(host).catch(() => ({ address: '' }));
+  return isIPv4(address) ? address : LOOPBACK;
+}
+
 /** Sends HTTP by host name, and TCP by port, to ready pods. One runs on every machine, so there is no election. */
 export async function start(context: RouterContext, values: ValuesOf<typeof settings>): Promise<RunningRouter> {
   const { bus, log } = context;
@@ -53,27 +62,29 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
   const certificates = await openCertificates(join(folder, 'certificates'), createClient(CertificateService, channel));
 
   const { table } = routes;
+  const backends = createBackends(routes);
   const balancer = createBalancer();
   let rules = compileHostRules(table.ingresses.values());
   const proxy: HttpProxyOptions = {
     choose: (request) => chooseBackend(request, rules, table.services),
     admits: (client, service) => mayReachLocally(table, client, service),
     httpsPort: () => https.port(),
-    upstream: createUpstream(table, balancer),
+    upstream: createUpstream(backends, balancer),
     traffic: createTraffic(),
   };
-  // api reads this file to print apps' URLs.
-  const notePort = (port: number): Promise<void> =>
-    writePrivateFile(homeFiles.httpsPort(context.home), `${port}\n`).catch((err) =>
-      log.warn({ err }, 'HTTPS port not noted'),
+  async function notePorts(secure: number): Promise<void> {
+    const ports = [http.port, secure].filter((port) => port !== 0);
+    await saveRouterListeners(context.home, { host: await ipv4Of(outward), ports }).catch((err) =>
+      log.warn({ err }, "cannot note the router's ports"),
     );
-  const https = createHttpsListener({ table, certificates, proxy, hosts, port: httpsPort, log, onOpen: notePort });
+  }
+  const https = createHttpsListener({ table, certificates, proxy, hosts, port: httpsPort, log, onOpen: notePorts });
   const http = await listen(() => proxyHttp(createServer(SERVER_OPTIONS), proxy), hosts, httpPort).catch((error) => {
     channel.close();
     throw error;
   });
-  await notePort(httpsPort);
-  const ports = createTcpPorts(table, balancer, outward);
+  await notePorts(httpsPort);
+  const ports = createTcpPorts(table, backends, balancer, outward);
 
   const portsLoop = createReconcileLoop(ports.reconcile, log);
   const httpsLoop = createReconcileLoop(https.reconcile, log);

@@ -4,6 +4,7 @@ import { messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { type Listener, LOOPBACK, listen, withLoopback } from '../../libs/basics/net/listeners.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
+import type { Backends } from '../../libs/model/routes/backends.ts';
 import type { Balancer } from '../../libs/model/routes/balancer.ts';
 import type { RouteTable } from '../../libs/model/routes/route-table.ts';
 import { forwardConnection } from '../../libs/model/routes/splice.ts';
@@ -34,12 +35,12 @@ function wantedPorts(services: Iterable<ServiceRoute>): Map<number, WantedPort> 
   return wanted;
 }
 
-export function createTcpPorts(table: RouteTable, balancer: Balancer, outward: string): TcpPorts {
+export function createTcpPorts(table: RouteTable, backends: Backends, balancer: Balancer, outward: string): TcpPorts {
   const open = new Map<number, { listener: Listener; serving: string }>();
 
   function serve(number: number, { service, port, toAll }: WantedPort): Promise<Listener> {
     const options = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
-    const targets = () => table.targetsOf(service, port);
+    const targets = () => backends.targetsOf(service, port, toAll ? 'external' : 'internal');
     async function accept(client: Socket): Promise<void> {
       metrics.routerConnections.inc();
       client.on('error', () => client.destroy());

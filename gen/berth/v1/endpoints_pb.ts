@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
-import type { ObjectMeta } from "./meta_pb.ts";
+import type { ObjectMeta, ObjectReference } from "./meta_pb.ts";
 import { file_berth_v1_meta } from "./meta_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/endpoints.proto.
  */
 export const file_berth_v1_endpoints: GenFile = /*@__PURE__*/
-  fileDesc("ChhiZXJ0aC92MS9lbmRwb2ludHMucHJvdG8SCGJlcnRoLnYxIjMKCUVuZHBvaW50cxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGEiNwoNRW5kcG9pbnRTbGljZRImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGFiBnByb3RvMw", [file_berth_v1_meta]);
+  fileDesc("ChhiZXJ0aC92MS9lbmRwb2ludHMucHJvdG8SCGJlcnRoLnYxIl4KCUVuZHBvaW50cxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESKQoHc3Vic2V0cxgCIAMoCzIYLmJlcnRoLnYxLkVuZHBvaW50U3Vic2V0Ip0BCg5FbmRwb2ludFN1YnNldBIsCglhZGRyZXNzZXMYASADKAsyGS5iZXJ0aC52MS5FbmRwb2ludEFkZHJlc3MSNgoTbm90X3JlYWR5X2FkZHJlc3NlcxgCIAMoCzIZLmJlcnRoLnYxLkVuZHBvaW50QWRkcmVzcxIlCgVwb3J0cxgDIAMoCzIWLmJlcnRoLnYxLkVuZHBvaW50UG9ydCJxCg9FbmRwb2ludEFkZHJlc3MSCgoCaXAYASABKAkSEAoIaG9zdG5hbWUYAiABKAkSEQoJbm9kZV9uYW1lGAMgASgJEi0KCnRhcmdldF9yZWYYBCABKAsyGS5iZXJ0aC52MS5PYmplY3RSZWZlcmVuY2UiUgoMRW5kcG9pbnRQb3J0EgwKBG5hbWUYASABKAkSDAoEcG9ydBgCIAEoBRIQCghwcm90b2NvbBgDIAEoCRIUCgxhcHBfcHJvdG9jb2wYBCABKAkioAEKDUVuZHBvaW50U2xpY2USJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEhQKDGFkZHJlc3NfdHlwZRgCIAEoCRIqCgllbmRwb2ludHMYAyADKAsyFy5iZXJ0aC52MS5TbGljZUVuZHBvaW50EiUKBXBvcnRzGAQgAygLMhYuYmVydGgudjEuRW5kcG9pbnRQb3J0IrYBCg1TbGljZUVuZHBvaW50EhEKCWFkZHJlc3NlcxgBIAMoCRIwCgpjb25kaXRpb25zGAIgASgLMhwuYmVydGgudjEuRW5kcG9pbnRDb25kaXRpb25zEhAKCGhvc3RuYW1lGAMgASgJEhEKCW5vZGVfbmFtZRgEIAEoCRIMCgR6b25lGAUgASgJEi0KCnRhcmdldF9yZWYYBiABKAsyGS5iZXJ0aC52MS5PYmplY3RSZWZlcmVuY2UifgoSRW5kcG9pbnRDb25kaXRpb25zEhIKBXJlYWR5GAEgASgISACIAQESFAoHc2VydmluZxgCIAEoCEgBiAEBEhgKC3Rlcm1pbmF0aW5nGAMgASgISAKIAQFCCAoGX3JlYWR5QgoKCF9zZXJ2aW5nQg4KDF90ZXJtaW5hdGluZ2IGcHJvdG8z", [file_berth_v1_meta]);
 
 /**
  * The addresses behind the Service of the same name, which has no selector.
@@ -24,6 +24,11 @@ export type Endpoints = Message<"berth.v1.Endpoints"> & {
    * @generated from field: berth.v1.ObjectMeta metadata = 1;
    */
   metadata?: ObjectMeta | undefined;
+
+  /**
+   * @generated from field: repeated berth.v1.EndpointSubset subsets = 2;
+   */
+  subsets: EndpointSubset[];
 };
 
 /**
@@ -32,6 +37,101 @@ export type Endpoints = Message<"berth.v1.Endpoints"> & {
  */
 export const EndpointsSchema: GenMessage<Endpoints> = /*@__PURE__*/
   messageDesc(file_berth_v1_endpoints, 0);
+
+/**
+ * Each of the addresses serves each of the ports.
+ *
+ * @generated from message berth.v1.EndpointSubset
+ */
+export type EndpointSubset = Message<"berth.v1.EndpointSubset"> & {
+  /**
+   * @generated from field: repeated berth.v1.EndpointAddress addresses = 1;
+   */
+  addresses: EndpointAddress[];
+
+  /**
+   * @generated from field: repeated berth.v1.EndpointAddress not_ready_addresses = 2;
+   */
+  notReadyAddresses: EndpointAddress[];
+
+  /**
+   * @generated from field: repeated berth.v1.EndpointPort ports = 3;
+   */
+  ports: EndpointPort[];
+};
+
+/**
+ * Describes the message berth.v1.EndpointSubset.
+ * Use `create(EndpointSubsetSchema)` to create a new message.
+ */
+export const EndpointSubsetSchema: GenMessage<EndpointSubset> = /*@__PURE__*/
+  messageDesc(file_berth_v1_endpoints, 1);
+
+/**
+ * @generated from message berth.v1.EndpointAddress
+ */
+export type EndpointAddress = Message<"berth.v1.EndpointAddress"> & {
+  /**
+   * @generated from field: string ip = 1;
+   */
+  ip: string;
+
+  /**
+   * @generated from field: string hostname = 2;
+   */
+  hostname: string;
+
+  /**
+   * @generated from field: string node_name = 3;
+   */
+  nodeName: string;
+
+  /**
+   * @generated from field: berth.v1.ObjectReference target_ref = 4;
+   */
+  targetRef?: ObjectReference | undefined;
+};
+
+/**
+ * Describes the message berth.v1.EndpointAddress.
+ * Use `create(EndpointAddressSchema)` to create a new message.
+ */
+export const EndpointAddressSchema: GenMessage<EndpointAddress> = /*@__PURE__*/
+  messageDesc(file_berth_v1_endpoints, 2);
+
+/**
+ * @generated from message berth.v1.EndpointPort
+ */
+export type EndpointPort = Message<"berth.v1.EndpointPort"> & {
+  /**
+   * That of the Service's port which it serves.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: int32 port = 2;
+   */
+  port: number;
+
+  /**
+   * @generated from field: string protocol = 3;
+   */
+  protocol: string;
+
+  /**
+   * @generated from field: string app_protocol = 4;
+   */
+  appProtocol: string;
+};
+
+/**
+ * Describes the message berth.v1.EndpointPort.
+ * Use `create(EndpointPortSchema)` to create a new message.
+ */
+export const EndpointPortSchema: GenMessage<EndpointPort> = /*@__PURE__*/
+  messageDesc(file_berth_v1_endpoints, 3);
 
 /**
  * The same, for the Service that its label kubernetes.io/service-name names.
@@ -43,6 +143,23 @@ export type EndpointSlice = Message<"berth.v1.EndpointSlice"> & {
    * @generated from field: berth.v1.ObjectMeta metadata = 1;
    */
   metadata?: ObjectMeta | undefined;
+
+  /**
+   * Only "IPv4" is used.
+   *
+   * @generated from field: string address_type = 2;
+   */
+  addressType: string;
+
+  /**
+   * @generated from field: repeated berth.v1.SliceEndpoint endpoints = 3;
+   */
+  endpoints: SliceEndpoint[];
+
+  /**
+   * @generated from field: repeated berth.v1.EndpointPort ports = 4;
+   */
+  ports: EndpointPort[];
 };
 
 /**
@@ -50,5 +167,78 @@ export type EndpointSlice = Message<"berth.v1.EndpointSlice"> & {
  * Use `create(EndpointSliceSchema)` to create a new message.
  */
 export const EndpointSliceSchema: GenMessage<EndpointSlice> = /*@__PURE__*/
-  messageDesc(file_berth_v1_endpoints, 1);
+  messageDesc(file_berth_v1_endpoints, 4);
+
+/**
+ * @generated from message berth.v1.SliceEndpoint
+ */
+export type SliceEndpoint = Message<"berth.v1.SliceEndpoint"> & {
+  /**
+   * Only the first is used.
+   *
+   * @generated from field: repeated string addresses = 1;
+   */
+  addresses: string[];
+
+  /**
+   * @generated from field: berth.v1.EndpointConditions conditions = 2;
+   */
+  conditions?: EndpointConditions | undefined;
+
+  /**
+   * @generated from field: string hostname = 3;
+   */
+  hostname: string;
+
+  /**
+   * @generated from field: string node_name = 4;
+   */
+  nodeName: string;
+
+  /**
+   * @generated from field: string zone = 5;
+   */
+  zone: string;
+
+  /**
+   * @generated from field: berth.v1.ObjectReference target_ref = 6;
+   */
+  targetRef?: ObjectReference | undefined;
+};
+
+/**
+ * Describes the message berth.v1.SliceEndpoint.
+ * Use `create(SliceEndpointSchema)` to create a new message.
+ */
+export const SliceEndpointSchema: GenMessage<SliceEndpoint> = /*@__PURE__*/
+  messageDesc(file_berth_v1_endpoints, 5);
+
+/**
+ * @generated from message berth.v1.EndpointConditions
+ */
+export type EndpointConditions = Message<"berth.v1.EndpointConditions"> & {
+  /**
+   * Default: true. It alone decides whether the endpoint gets traffic.
+   *
+   * @generated from field: optional bool ready = 1;
+   */
+  ready?: boolean | undefined;
+
+  /**
+   * @generated from field: optional bool serving = 2;
+   */
+  serving?: boolean | undefined;
+
+  /**
+   * @generated from field: optional bool terminating = 3;
+   */
+  terminating?: boolean | undefined;
+};
+
+/**
+ * Describes the message berth.v1.EndpointConditions.
+ * Use `create(EndpointConditionsSchema)` to create a new message.
+ */
+export const EndpointConditionsSchema: GenMessage<EndpointConditions> = /*@__PURE__*/
+  messageDesc(file_berth_v1_endpoints, 6);
 

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/network.proto.
  */
 export const file_berth_v1_network: GenFile = /*@__PURE__*/
-  fileDesc("ChZiZXJ0aC92MS9uZXR3b3JrLnByb3RvEghiZXJ0aC52MSJ/CgdTZXJ2aWNlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIjCgRzcGVjGAIgASgLMhUuYmVydGgudjEuU2VydmljZVNwZWMSJwoGc3RhdHVzGAMgASgLMhcuYmVydGgudjEuU2VydmljZVN0YXR1cyLtAQoLU2VydmljZVNwZWMSDAoEdHlwZRgBIAEoCRI1CghzZWxlY3RvchgCIAMoCzIjLmJlcnRoLnYxLlNlcnZpY2VTcGVjLlNlbGVjdG9yRW50cnkSJAoFcG9ydHMYAyADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydBIdCgpjbHVzdGVyX2lwGAQgASgJUgljbHVzdGVySVASIwobcHVibGlzaF9ub3RfcmVhZHlfYWRkcmVzc2VzGAUgASgIGi8KDVNlbGVjdG9yRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJ+CgtTZXJ2aWNlUG9ydBIMCgRuYW1lGAEgASgJEhAKCHByb3RvY29sGAIgASgJEgwKBHBvcnQYAyABKAUSGQoLdGFyZ2V0X3BvcnQYBCABKAlCBNDzGAESEQoJbm9kZV9wb3J0GAUgASgFEhMKC3JvdXRlcl9wb3J0GAYgASgFIigKDVNlcnZpY2VTdGF0dXMSFwoPcmVhZHlfZW5kcG9pbnRzGAEgASgFIlYKB0luZ3Jlc3MSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiMKBHNwZWMYAiABKAsyFS5iZXJ0aC52MS5JbmdyZXNzU3BlYyKJAQoLSW5ncmVzc1NwZWMSMQoPZGVmYXVsdF9iYWNrZW5kGAEgASgLMhguYmVydGgudjEuSW5ncmVzc0JhY2tlbmQSJAoFcnVsZXMYAiADKAsyFS5iZXJ0aC52MS5JbmdyZXNzUnVsZRIhCgN0bHMYAyADKAsyFC5iZXJ0aC52MS5JbmdyZXNzVGxzIkAKC0luZ3Jlc3NSdWxlEgwKBGhvc3QYASABKAkSIwoEaHR0cBgCIAEoCzIVLmJlcnRoLnYxLkluZ3Jlc3NIdHRwIjMKC0luZ3Jlc3NIdHRwEiQKBXBhdGhzGAEgAygLMhUuYmVydGgudjEuSW5ncmVzc1BhdGgiWQoLSW5ncmVzc1BhdGgSDAoEcGF0aBgBIAEoCRIRCglwYXRoX3R5cGUYAiABKAkSKQoHYmFja2VuZBgDIAEoCzIYLmJlcnRoLnYxLkluZ3Jlc3NCYWNrZW5kIjsKDkluZ3Jlc3NCYWNrZW5kEikKB3NlcnZpY2UYASABKAsyGC5iZXJ0aC52MS5JbmdyZXNzU2VydmljZSJKCg5JbmdyZXNzU2VydmljZRIMCgRuYW1lGAEgASgJEioKBHBvcnQYAiABKAsyHC5iZXJ0aC52MS5JbmdyZXNzU2VydmljZVBvcnQiMgoSSW5ncmVzc1NlcnZpY2VQb3J0EgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFIjAKCkluZ3Jlc3NUbHMSDQoFaG9zdHMYASADKAkSEwoLc2VjcmV0X25hbWUYAiABKAliBnByb3RvMw", [file_berth_v1_meta]);
+  fileDesc("ChZiZXJ0aC92MS9uZXR3b3JrLnByb3RvEghiZXJ0aC52MSJ/CgdTZXJ2aWNlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIjCgRzcGVjGAIgASgLMhUuYmVydGgudjEuU2VydmljZVNwZWMSJwoGc3RhdHVzGAMgASgLMhcuYmVydGgudjEuU2VydmljZVN0YXR1cyLABAoLU2VydmljZVNwZWMSDAoEdHlwZRgBIAEoCRI1CghzZWxlY3RvchgCIAMoCzIjLmJlcnRoLnYxLlNlcnZpY2VTcGVjLlNlbGVjdG9yRW50cnkSJAoFcG9ydHMYAyADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydBIdCgpjbHVzdGVyX2lwGAQgASgJUgljbHVzdGVySVASIwobcHVibGlzaF9ub3RfcmVhZHlfYWRkcmVzc2VzGAUgASgIEhUKDWV4dGVybmFsX25hbWUYBiABKAkSIQoMZXh0ZXJuYWxfaXBzGAcgAygJUgtleHRlcm5hbElQcxIYChBzZXNzaW9uX2FmZmluaXR5GAggASgJEkAKF3Nlc3Npb25fYWZmaW5pdHlfY29uZmlnGAkgASgLMh8uYmVydGgudjEuU2Vzc2lvbkFmZmluaXR5Q29uZmlnEh8KF2ludGVybmFsX3RyYWZmaWNfcG9saWN5GAogASgJEh8KF2V4dGVybmFsX3RyYWZmaWNfcG9saWN5GAsgASgJEiMKG2xvYWRfYmFsYW5jZXJfc291cmNlX3JhbmdlcxgMIAMoCRIuCiFhbGxvY2F0ZV9sb2FkX2JhbGFuY2VyX25vZGVfcG9ydHMYDSABKAhIAIgBARovCg1TZWxlY3RvckVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCJAoiX2FsbG9jYXRlX2xvYWRfYmFsYW5jZXJfbm9kZV9wb3J0cyJOChVTZXNzaW9uQWZmaW5pdHlDb25maWcSNQoJY2xpZW50X2lwGAEgASgLMhguYmVydGgudjEuQ2xpZW50SXBDb25maWdSCGNsaWVudElQIkIKDkNsaWVudElwQ29uZmlnEhwKD3RpbWVvdXRfc2Vjb25kcxgBIAEoBUgAiAEBQhIKEF90aW1lb3V0X3NlY29uZHMilAEKC1NlcnZpY2VQb3J0EgwKBG5hbWUYASABKAkSEAoIcHJvdG9jb2wYAiABKAkSDAoEcG9ydBgDIAEoBRIZCgt0YXJnZXRfcG9ydBgEIAEoCUIE0PMYARIRCglub2RlX3BvcnQYBSABKAUSEwoLcm91dGVyX3BvcnQYBiABKAUSFAoMYXBwX3Byb3RvY29sGAcgASgJIigKDVNlcnZpY2VTdGF0dXMSFwoPcmVhZHlfZW5kcG9pbnRzGAEgASgFIlYKB0luZ3Jlc3MSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiMKBHNwZWMYAiABKAsyFS5iZXJ0aC52MS5JbmdyZXNzU3BlYyKJAQoLSW5ncmVzc1NwZWMSMQoPZGVmYXVsdF9iYWNrZW5kGAEgASgLMhguYmVydGgudjEuSW5ncmVzc0JhY2tlbmQSJAoFcnVsZXMYAiADKAsyFS5iZXJ0aC52MS5JbmdyZXNzUnVsZRIhCgN0bHMYAyADKAsyFC5iZXJ0aC52MS5JbmdyZXNzVGxzIkAKC0luZ3Jlc3NSdWxlEgwKBGhvc3QYASABKAkSIwoEaHR0cBgCIAEoCzIVLmJlcnRoLnYxLkluZ3Jlc3NIdHRwIjMKC0luZ3Jlc3NIdHRwEiQKBXBhdGhzGAEgAygLMhUuYmVydGgudjEuSW5ncmVzc1BhdGgiWQoLSW5ncmVzc1BhdGgSDAoEcGF0aBgBIAEoCRIRCglwYXRoX3R5cGUYAiABKAkSKQoHYmFja2VuZBgDIAEoCzIYLmJlcnRoLnYxLkluZ3Jlc3NCYWNrZW5kIjsKDkluZ3Jlc3NCYWNrZW5kEikKB3NlcnZpY2UYASABKAsyGC5iZXJ0aC52MS5JbmdyZXNzU2VydmljZSJKCg5JbmdyZXNzU2VydmljZRIMCgRuYW1lGAEgASgJEioKBHBvcnQYAiABKAsyHC5iZXJ0aC52MS5JbmdyZXNzU2VydmljZVBvcnQiMgoSSW5ncmVzc1NlcnZpY2VQb3J0EgwKBG5hbWUYASABKAkSDgoGbnVtYmVyGAIgASgFIjAKCkluZ3Jlc3NUbHMSDQoFaG9zdHMYASADKAkSEwoLc2VjcmV0X25hbWUYAiABKAliBnByb3RvMw", [file_berth_v1_meta]);
 
 /**
  * @generated from message berth.v1.Service
@@ -71,6 +71,56 @@ export type ServiceSpec = Message<"berth.v1.ServiceSpec"> & {
    * @generated from field: bool publish_not_ready_addresses = 5;
    */
   publishNotReadyAddresses: boolean;
+
+  /**
+   * With the type ExternalName: the host that this Service's name stands for.
+   *
+   * @generated from field: string external_name = 6;
+   */
+  externalName: string;
+
+  /**
+   * Addresses that lead to some node, at which the Service's own ports are served.
+   *
+   * @generated from field: repeated string external_ips = 7 [json_name = "externalIPs"];
+   */
+  externalIps: string[];
+
+  /**
+   * "ClientIP" or "None", which is the default.
+   *
+   * @generated from field: string session_affinity = 8;
+   */
+  sessionAffinity: string;
+
+  /**
+   * @generated from field: berth.v1.SessionAffinityConfig session_affinity_config = 9;
+   */
+  sessionAffinityConfig?: SessionAffinityConfig | undefined;
+
+  /**
+   * Each is "Local" or "Cluster", which is the default.
+   *
+   * @generated from field: string internal_traffic_policy = 10;
+   */
+  internalTrafficPolicy: string;
+
+  /**
+   * @generated from field: string external_traffic_policy = 11;
+   */
+  externalTrafficPolicy: string;
+
+  /**
+   * @generated from field: repeated string load_balancer_source_ranges = 12;
+   */
+  loadBalancerSourceRanges: string[];
+
+  /**
+   * Default: true.
+   *
+   * @generated from field: optional bool allocate_load_balancer_node_ports = 13;
+   */
+  allocateLoadBalancerNodePorts?: boolean | undefined;
 };
 
 /**
@@ -79,6 +129,40 @@ export type ServiceSpec = Message<"berth.v1.ServiceSpec"> & {
  */
 export const ServiceSpecSchema: GenMessage<ServiceSpec> = /*@__PURE__*/
   messageDesc(file_berth_v1_network, 1);
+
+/**
+ * @generated from message berth.v1.SessionAffinityConfig
+ */
+export type SessionAffinityConfig = Message<"berth.v1.SessionAffinityConfig"> & {
+  /**
+   * @generated from field: berth.v1.ClientIpConfig client_ip = 1 [json_name = "clientIP"];
+   */
+  clientIp?: ClientIpConfig | undefined;
+};
+
+/**
+ * Describes the message berth.v1.SessionAffinityConfig.
+ * Use `create(SessionAffinityConfigSchema)` to create a new message.
+ */
+export const SessionAffinityConfigSchema: GenMessage<SessionAffinityConfig> = /*@__PURE__*/
+  messageDesc(file_berth_v1_network, 2);
+
+/**
+ * @generated from message berth.v1.ClientIpConfig
+ */
+export type ClientIpConfig = Message<"berth.v1.ClientIpConfig"> & {
+  /**
+   * @generated from field: optional int32 timeout_seconds = 1;
+   */
+  timeoutSeconds?: number | undefined;
+};
+
+/**
+ * Describes the message berth.v1.ClientIpConfig.
+ * Use `create(ClientIpConfigSchema)` to create a new message.
+ */
+export const ClientIpConfigSchema: GenMessage<ClientIpConfig> = /*@__PURE__*/
+  messageDesc(file_berth_v1_network, 3);
 
 /**
  * @generated from message berth.v1.ServicePort
@@ -115,6 +199,13 @@ export type ServicePort = Message<"berth.v1.ServicePort"> & {
    * @generated from field: int32 router_port = 6;
    */
   routerPort: number;
+
+  /**
+   * For clients to read. It does not change how the port is carried.
+   *
+   * @generated from field: string app_protocol = 7;
+   */
+  appProtocol: string;
 };
 
 /**
@@ -122,7 +213,7 @@ export type ServicePort = Message<"berth.v1.ServicePort"> & {
  * Use `create(ServicePortSchema)` to create a new message.
  */
 export const ServicePortSchema: GenMessage<ServicePort> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 2);
+  messageDesc(file_berth_v1_network, 4);
 
 /**
  * @generated from message berth.v1.ServiceStatus
@@ -139,7 +230,7 @@ export type ServiceStatus = Message<"berth.v1.ServiceStatus"> & {
  * Use `create(ServiceStatusSchema)` to create a new message.
  */
 export const ServiceStatusSchema: GenMessage<ServiceStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 3);
+  messageDesc(file_berth_v1_network, 5);
 
 /**
  * @generated from message berth.v1.Ingress
@@ -161,7 +252,7 @@ export type Ingress = Message<"berth.v1.Ingress"> & {
  * Use `create(IngressSchema)` to create a new message.
  */
 export const IngressSchema: GenMessage<Ingress> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 4);
+  messageDesc(file_berth_v1_network, 6);
 
 /**
  * @generated from message berth.v1.IngressSpec
@@ -188,7 +279,7 @@ export type IngressSpec = Message<"berth.v1.IngressSpec"> & {
  * Use `create(IngressSpecSchema)` to create a new message.
  */
 export const IngressSpecSchema: GenMessage<IngressSpec> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 5);
+  messageDesc(file_berth_v1_network, 7);
 
 /**
  * @generated from message berth.v1.IngressRule
@@ -210,7 +301,7 @@ export type IngressRule = Message<"berth.v1.IngressRule"> & {
  * Use `create(IngressRuleSchema)` to create a new message.
  */
 export const IngressRuleSchema: GenMessage<IngressRule> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 6);
+  messageDesc(file_berth_v1_network, 8);
 
 /**
  * @generated from message berth.v1.IngressHttp
@@ -227,7 +318,7 @@ export type IngressHttp = Message<"berth.v1.IngressHttp"> & {
  * Use `create(IngressHttpSchema)` to create a new message.
  */
 export const IngressHttpSchema: GenMessage<IngressHttp> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 7);
+  messageDesc(file_berth_v1_network, 9);
 
 /**
  * @generated from message berth.v1.IngressPath
@@ -254,7 +345,7 @@ export type IngressPath = Message<"berth.v1.IngressPath"> & {
  * Use `create(IngressPathSchema)` to create a new message.
  */
 export const IngressPathSchema: GenMessage<IngressPath> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 8);
+  messageDesc(file_berth_v1_network, 10);
 
 /**
  * @generated from message berth.v1.IngressBackend
@@ -271,7 +362,7 @@ export type IngressBackend = Message<"berth.v1.IngressBackend"> & {
  * Use `create(IngressBackendSchema)` to create a new message.
  */
 export const IngressBackendSchema: GenMessage<IngressBackend> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 9);
+  messageDesc(file_berth_v1_network, 11);
 
 /**
  * @generated from message berth.v1.IngressService
@@ -293,7 +384,7 @@ export type IngressService = Message<"berth.v1.IngressService"> & {
  * Use `create(IngressServiceSchema)` to create a new message.
  */
 export const IngressServiceSchema: GenMessage<IngressService> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 10);
+  messageDesc(file_berth_v1_network, 12);
 
 /**
  * @generated from message berth.v1.IngressServicePort
@@ -315,7 +406,7 @@ export type IngressServicePort = Message<"berth.v1.IngressServicePort"> & {
  * Use `create(IngressServicePortSchema)` to create a new message.
  */
 export const IngressServicePortSchema: GenMessage<IngressServicePort> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 11);
+  messageDesc(file_berth_v1_network, 13);
 
 /**
  * @generated from message berth.v1.IngressTls
@@ -337,5 +428,5 @@ export type IngressTls = Message<"berth.v1.IngressTls"> & {
  * Use `create(IngressTlsSchema)` to create a new message.
  */
 export const IngressTlsSchema: GenMessage<IngressTls> = /*@__PURE__*/
-  messageDesc(file_berth_v1_network, 12);
+  messageDesc(file_berth_v1_network, 14);
 

@@ -12,7 +12,6 @@ export const homeFiles = {
   /** The local router's "host:port", written by `berth up`. */
   httpAddress: (home: string): string => join(home, 'http-address'),
   /** The local router's HTTPS port, written by the router. */
-  httpsPort: (home: string): string => join(home, 'router', 'https-port'),
   /** Where the local router listens, written by the router for the agent. */
   routerListeners: (home: string): string => join(home, 'router', 'listeners.json'),
   adminToken: (home: string): string => join(home, 'admin.token'),

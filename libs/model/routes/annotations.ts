@@ -2,6 +2,7 @@
 // and keeps adding more, so they are recognised by their words and not listed one by one.
 import { isMessage } from '@bufbuild/protobuf';
 import { type Ingress, IngressSchema, type Service } from '../../../gen/berth/v1/network_pb.ts';
+import { facesOutward, SOURCE_RANGES_ANNOTATION } from './services.ts';
 
 /** An annotation that asks for a protection which routers do not give. */
 export interface Restriction {
@@ -108,13 +109,11 @@ export function isForIngressController(key: string): boolean {
   return key.includes('/') && !key.startsWith('kubernetes.io/') && CONTROLLERS.test(splitKey(key).owner);
 }
 
-export function facesOutward({ spec }: Service): boolean {
-  return spec?.type === 'NodePort' || spec?.type === 'LoadBalancer';
-}
-
 export function restrictionsOf(object: Ingress | Service): Restriction[] {
-  const isOutward = isMessage(object, IngressSchema) || facesOutward(object);
+  const service = isMessage(object, IngressSchema) ? undefined : object;
+  const isOutward = service === undefined || facesOutward(service) || Boolean(service.spec?.externalIps.length);
   return Object.entries(object.metadata?.annotations ?? {}).flatMap(([annotation, text]) => {
+    if (annotation === SOURCE_RANGES_ANNOTATION && service?.spec?.type === 'LoadBalancer') return [];
     const { owner, name } = splitKey(annotation);
     // GKE's BackendConfig sits on a Service, and holds the login and the firewall of the Ingress before it.
     const ofLoadBalancer = !CONTROLLERS.test(owner) && name !== 'backend-config';

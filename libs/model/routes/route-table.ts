@@ -75,8 +75,6 @@ export interface RouteTable {
   hasPolicies(namespace: string): boolean;
   /** By pod name. */
   endpointsOf(service: string): ReadonlyMap<string, Endpoint>;
-  /** The same array until the Service's endpoints change. */
-  targetsOf(service: string, port: number): readonly PodAddress[];
   apply(entries: readonly FeedEntry[], whole: boolean): RouteChanges;
 }
 
@@ -89,7 +87,6 @@ export function createRouteTable(): RouteTable {
   const nodes = new Map<string, NodeRoute>();
   const policies = new Map<string, Set<string>>();
   const endpoints = new Map<string, Map<string, Endpoint>>();
-  const targets = new Map<string, Map<number, PodAddress[]>>();
   let network: NetworkRoute | undefined;
   let apiAddresses: readonly string[] = [];
 
@@ -101,7 +98,6 @@ export function createRouteTable(): RouteTable {
     else byPod.delete(pod);
     if (byPod.size > 0) endpoints.set(service, byPod);
     else endpoints.delete(service);
-    targets.delete(service);
     changes.serviceKeys.add(service);
   }
 
@@ -112,7 +108,6 @@ export function createRouteTable(): RouteTable {
     else if (type === 'service') {
       changes.services = true;
       changes.serviceKeys.add(key);
-      targets.delete(key);
       if (entry.deleted) services.delete(key);
       else services.set(key, fromBinary(ServiceRouteSchema, entry.value));
     } else if (type === 'ingress') {
@@ -155,21 +150,11 @@ export function createRouteTable(): RouteTable {
     apiAddresses: () => apiAddresses,
     hasPolicies: (namespace) => policies.has(namespace),
     endpointsOf,
-    targetsOf(service, port) {
-      const known = targets.get(service)?.get(port);
-      if (known) return known;
-      const found = [...endpointsOf(service).values()].flatMap(({ address, hostPorts }) => {
-        const hostPort = hostPorts[port];
-        return hostPort ? [{ host: address, port: hostPort }] : [];
-      });
-      if (found.length > 0) targets.set(service, (targets.get(service) ?? new Map()).set(port, found));
-      return found;
-    },
     apply(changed, whole) {
       const types = { services: whole, ingresses: whole, peers: whole, network: whole };
       const changes = { whole, entries: changed, serviceKeys: new Set<string>(), ...types };
       if (whole) {
-        const maps = [entries, services, ingresses, tenants, tenantPods, nodes, policies, endpoints, targets];
+        const maps = [entries, services, ingresses, tenants, tenantPods, nodes, policies, endpoints];
         for (const map of maps) map.clear();
         network = undefined;
         apiAddresses = [];

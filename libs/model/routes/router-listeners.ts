@@ -5,7 +5,7 @@ import { homeFiles } from '../../basics/process/home.ts';
 export interface RouterListeners {
   /** The address that faces outward. It may be loopback, or 0.0.0.0 for all. */
   readonly host: string;
-  /** HTTP and HTTPS. */
+  /** HTTP, and then HTTPS, unless that is a free port which has not been picked yet. */
   readonly ports: readonly number[];
 }
 

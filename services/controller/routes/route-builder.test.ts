@@ -16,6 +16,9 @@ function open() {
     services,
     ingresses: new Map(),
     secrets: new Map(),
+    endpoints: new Map(),
+    slicesOf: () => [],
+    serviceRange: () => undefined,
     write(key, value) {
       written.push(key);
       table.apply([{ key, value, revision: 1n, deleted: value === undefined }], false);
@@ -111,7 +114,7 @@ test.each([
   const routes = open();
   routes.service('x/web', { ports: [{ port: 80, targetPort }] });
   routes.pod('x/a', { ports });
-  expect(routes.table.targetsOf('x/web', 80).map(({ port }) => port)).toEqual(expected);
+  expect([...routes.table.endpointsOf('x/web').values()].map(({ hostPorts }) => hostPorts[80])).toEqual(expected);
 });
 
 test("a StatefulSet's pods have names under their Service, before they are ready if it says so", () => {

@@ -1,19 +1,28 @@
-import { EndpointSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { type Endpoint, EndpointSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
+import type { EndpointSlice, Endpoints } from '../../../gen/berth/v1/endpoints_pb.ts';
 import type { Ingress, Service } from '../../../gen/berth/v1/network_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
+import { addToGroup, removeFromGroup } from '../../../libs/basics/collections/maps.ts';
+import type { Cidr } from '../../../libs/basics/net/ipv4.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
+import { createAliases } from '../../../libs/model/routes/aliases.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
+import { isExternalName, takesWrittenEndpoints } from '../../../libs/model/routes/services.ts';
 import { endpointFor, isAddressable } from './endpoint.ts';
 import { encodeIngress, encodeService } from './entries.ts';
 import { createSelection } from './selection.ts';
+import { writtenEndpointsOf } from './written-endpoints.ts';
 
 interface RouteBuilderOptions {
   readonly pods: ReadonlyMap<string, PodRecord>;
   readonly services: ReadonlyMap<string, Service>;
   readonly ingresses: ReadonlyMap<string, Ingress>;
   readonly secrets: ReadonlyMap<string, Secret>;
+  readonly endpoints: ReadonlyMap<string, Endpoints>;
+  slicesOf(service: string): EndpointSlice[];
+  serviceRange(): Cidr | undefined;
   /** Called with the value that an entry of the feed should now have, which may be unchanged. */
   write(key: string, value: Uint8Array | undefined): void;
   onCountChange(service: string): void;
@@ -24,6 +33,8 @@ interface RouteBuilderOptions {
 interface RouteBuilder {
   podChanged(key: string): void;
   serviceChanged(key: string): void;
+  /** Takes the key of the Service whose Endpoints or EndpointSlices have changed. */
+  endpointsChanged(key: string): void;
   ingressChanged(key: string): void;
   secretChanged(key: string): void;
   endpointCount(service: string): number;
@@ -32,20 +43,40 @@ interface RouteBuilder {
 export function createRouteBuilder(options: RouteBuilderOptions): RouteBuilder {
   const { pods, services, ingresses, write } = options;
   const selection = createSelection();
-  /** For each Service, the pods that are its endpoints. */
+  const aliases = createAliases();
+  /** For each Service, the names of its endpoints. */
   const members = new Map<string, Set<string>>();
 
-  function setEndpoint(serviceKey: string, podKey: string, selected: boolean): void {
-    const service = services.get(serviceKey);
-    const pod = pods.get(podKey);
-    const result = selected && service && pod ? endpointFor(service, pod) : undefined;
-    if (service) for (const port of result?.undeclared ?? []) options.onUndeclaredPort(service, port);
-    const endpoint = result?.endpoint;
-    const held = members.get(serviceKey) ?? new Set();
-    if (held.has(podKey) !== (endpoint !== undefined)) options.onCountChange(serviceKey);
-    if (endpoint) members.set(serviceKey, held.add(podKey));
-    else if (held.delete(podKey) && held.size === 0) members.delete(serviceKey);
-    write(routeKeys.endpoint(serviceKey, splitKey(podKey).name), endpoint && toBinary(EndpointSchema, endpoint));
+  const aliasName = (serviceKey: string, name: string): string => `${serviceKey}/${name}`;
+
+  function setEndpoint(serviceKey: string, name: string, endpoint: Endpoint | undefined): void {
+    if (Boolean(members.get(serviceKey)?.has(name)) !== (endpoint !== undefined)) options.onCountChange(serviceKey);
+    (endpoint ? addToGroup : removeFromGroup)(members, serviceKey, name);
+    if (endpoint === undefined) aliases.release(aliasName(serviceKey, name));
+    write(routeKeys.endpoint(serviceKey, name), endpoint && toBinary(EndpointSchema, endpoint));
+  }
+
+  function endpointOfPod(serviceKey: string, podKey: string): Endpoint | undefined {
+    const [service, pod] = [services.get(serviceKey), pods.get(podKey)];
+    if (service === undefined || pod === undefined) return undefined;
+    const { endpoint, undeclared } = endpointFor(service, pod, () =>
+      aliases.of(aliasName(serviceKey, splitKey(podKey).name)),
+    );
+    for (const port of undeclared) options.onUndeclaredPort(service, port);
+    return endpoint;
+  }
+
+  function endpointsOf(key: string): Map<string, Endpoint | undefined> {
+    const service = services.get(key);
+    if (service && takesWrittenEndpoints(service)) {
+      return writtenEndpointsOf(service, options.endpoints.get(key), options.slicesOf(key));
+    }
+    return new Map(selection.podsOf(key).map((pod) => [splitKey(pod).name, endpointOfPod(key, pod)]));
+  }
+
+  function endpointsChanged(key: string): void {
+    const after = endpointsOf(key);
+    for (const name of new Set([...(members.get(key) ?? []), ...after.keys()])) setEndpoint(key, name, after.get(name));
   }
 
   function ingressChanged(key: string): void {
@@ -62,15 +93,18 @@ export function createRouteBuilder(options: RouteBuilderOptions): RouteBuilder {
       const before = selection.servicesOf(key);
       selection.setPod(key, labelled);
       const after = new Set(selection.servicesOf(key));
-      for (const service of new Set([...before, ...after])) setEndpoint(service, key, after.has(service));
+      for (const service of new Set([...before, ...after])) {
+        setEndpoint(service, splitKey(key).name, after.has(service) ? endpointOfPod(service, key) : undefined);
+      }
     },
     serviceChanged(key) {
       const service = services.get(key);
-      selection.setService(key, service && { ...splitKey(key), labels: service.spec?.selector ?? {} });
-      write(routeKeys.service(key), service && encodeService(service));
-      const after = new Set(selection.podsOf(key));
-      for (const pod of new Set([...(members.get(key) ?? []), ...after])) setEndpoint(key, pod, after.has(pod));
+      const labels = service && !isExternalName(service) ? service.spec?.selector : undefined;
+      selection.setService(key, labels && { ...splitKey(key), labels });
+      write(routeKeys.service(key), service && encodeService(service, options.serviceRange()));
+      endpointsChanged(key);
     },
+    endpointsChanged,
     ingressChanged,
     secretChanged(key) {
       const { namespace, name } = splitKey(key);

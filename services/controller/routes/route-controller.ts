@@ -4,10 +4,13 @@ import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { type Service, ServiceSpecSchema, ServiceStatusSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
+import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
+import { serviceOfSlice, serviceRangeOf } from '../../../libs/model/routes/services.ts';
 import { FEED_BEAT_MS, type FeedSource } from '../../../libs/transport/feed/feed-source.ts';
+import { defineIndex } from '../../../libs/transport/feed/indexes.ts';
 import { createTaskQueue, type TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
@@ -15,12 +18,15 @@ import { createTermSlot, type TermSlot } from '../../../libs/transport/service/s
 import type { ControllerContext } from '../context.ts';
 import { publishPolicies } from '../network/policies/publish-policies.ts';
 import { publishNetwork } from '../network/publish-network.ts';
+import { startClusterIpController } from './cluster-ips.ts';
 import { createPublisher } from './publisher.ts';
 import { createRouteBuilder } from './route-builder.ts';
 
 /** Delays a Service's status, so that a burst of ready pods makes one write, and routers learn of them first. */
 const STATUS_DELAY_MS = 50;
 const STATUS_WORKERS = 8;
+
+const slicesByService = defineIndex(serviceOfSlice);
 
 function createStatusQueue(term: Term, context: ControllerContext, count: (key: string) => number): TaskQueue {
   const services = context.informer(kinds.Service);
@@ -43,6 +49,9 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   const services = context.informer(kinds.Service);
   const ingresses = context.informer(kinds.Ingress);
   const secrets = context.informer(kinds.Secret);
+  const endpoints = context.informer(kinds.Endpoints);
+  const slices = context.informer(kinds.EndpointSlice);
+  const networks = context.informer(kinds.Network);
   const publisher = createPublisher(context.bus, term);
   const statuses = createStatusQueue(term, context, (key) => builder.endpointCount(key));
   const recount = (key: string): void => statuses.addAfter(key, STATUS_DELAY_MS);
@@ -51,6 +60,12 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
     services: services.items,
     ingresses: ingresses.items,
     secrets: secrets.items,
+    endpoints: endpoints.items,
+    slicesOf: (service) =>
+      slicesByService(slices, service)
+        .sort()
+        .flatMap((key) => slices.items.get(key) ?? []),
+    serviceRange: () => serviceRangeOf(networks.items.get(NETWORK_NAME)),
     write: publisher.write,
     onCountChange: recount,
     onUndeclaredPort: (service, port) =>
@@ -74,6 +89,17 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   for (const key of ingresses.items.keys()) builder.ingressChanged(key);
   pods.onChange(builder.podChanged, term.signal);
   services.onChange(serviceChanged, term.signal);
+  endpoints.onChange(builder.endpointsChanged, term.signal);
+  // The first look-up makes the index listen, and it must hear of a change before the builder does.
+  slicesByService(slices, '');
+  slices.onChange((_key, next, previous) => {
+    const affected = [next, previous].flatMap((slice) => (slice ? serviceOfSlice(slice) : []));
+    for (const key of new Set(affected)) builder.endpointsChanged(key);
+  }, term.signal);
+  networks.onChange((_key, next, previous) => {
+    if (next?.spec?.serviceRange === previous?.spec?.serviceRange) return;
+    for (const key of services.items.keys()) builder.serviceChanged(key);
+  }, term.signal);
   ingresses.onChange(builder.ingressChanged, term.signal);
   secrets.onChange(builder.secretChanged, term.signal);
 
@@ -91,6 +117,7 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   const source = publisher.open();
   term.addWorkerLoop('routes beat', FEED_BEAT_MS, source.beat);
   term.addRunnable('service status', statuses);
+  startClusterIpController(term, context);
   return source;
 }
 

@@ -1,8 +1,9 @@
 import { Agent, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Backends } from '../../../libs/model/routes/backends.ts';
 import { type Balancer, connectTo } from '../../../libs/model/routes/balancer.ts';
-import type { PodAddress, RouteTable } from '../../../libs/model/routes/route-table.ts';
+import type { PodAddress } from '../../../libs/model/routes/route-table.ts';
 import { exchange, type OutgoingRequest, type PodResponse, type SendFailure } from './exchange.ts';
 import { type Header, hasBody } from './headers.ts';
 import type { HttpRefusal } from './host-rules.ts';
@@ -48,7 +49,7 @@ async function sendOnNewConnection(outgoing: OutgoingRequest, target: PodAddress
  * read. So only requests that are safe to repeat use the pool. The rest get a new connection each, which either
  * fails before anything is sent or reaches a pod that is still accepting.
  */
-export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: Balancer): Upstream {
+export function createUpstream(backends: Pick<Backends, 'targetsOf'>, balancer: Balancer): Upstream {
   const pool = new Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, noDelay: true });
   /** For a client that has authenticated a connection: a pool of its own, and the pods that it has reached. */
   const reserved = new WeakMap<Socket, { agent: Agent; pods: PodAddress[] }>();
@@ -73,7 +74,7 @@ export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: B
       let deliveries = 0;
 
       function targets(): readonly PodAddress[] {
-        const all = table.targetsOf(backend.service, backend.port);
+        const all = backends.targetsOf(backend.service, backend.port, 'ingress');
         if (own === undefined || failure) return all;
         const known = own.pods.findLast((pod) => all.some(({ host, port }) => host === pod.host && port === pod.port));
         return known ? [known] : all;

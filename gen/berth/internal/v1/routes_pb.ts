@@ -169,6 +169,7 @@ export const ServiceRouteSchema: GenMessage<ServiceRoute> = /*@__PURE__*/
 
 /**
  * The routes feed holds "endpoint/<namespace>/<service>/<pod>", so a change to one pod is one small entry.
+ * An endpoint that a client wrote has its address and ports in place of a pod's name.
  *
  * @generated from message berth.internal.v1.Endpoint
  */

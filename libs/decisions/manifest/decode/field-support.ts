@@ -27,7 +27,6 @@ function all(names: string, policy: FieldPolicy): Record<string, FieldPolicy> {
 
 const NO_ACCOUNTS = 'pods get no service account';
 const NO_WINDOWS = 'there are no Windows nodes';
-const NO_ADDRESSES = 'Services have no addresses of their own';
 const NO_CLOUD = 'there is no cloud load balancer; every router serves the port';
 const OWN_NAMESPACES = "a container cannot share its node's or its pod's process namespaces";
 const ONLY_POD_ADDRESS = 'the request always goes to the pod';
@@ -143,20 +142,12 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   ScalingRules: all('policies selectPolicy tolerance', warned('only the stabilization window slows scaling')),
   ServiceSpec: {
     ...all('clusterIPs ipFamilies healthCheckNodePort', dropped),
-    ipFamilyPolicy: warned(NO_ADDRESSES, 'SingleStack'),
-    externalIPs: warned(NO_ADDRESSES),
+    ipFamilyPolicy: warned('Services have only IPv4 addresses', 'SingleStack'),
     loadBalancerIP: warned(NO_CLOUD),
     loadBalancerClass: { ...warned(NO_CLOUD), unsafe: PRIVATE },
-    allocateLoadBalancerNodePorts: refused(NO_CLOUD, true),
-    externalTrafficPolicy: warned('a router sends to ready pods on any node', 'Cluster'),
-    trafficDistribution: warned('a router sends to ready pods on any node'),
-    internalTrafficPolicy: refused('a router sends to ready pods on any node', 'Cluster'),
-    sessionAffinity: refused("a client's connections may reach different pods", 'None'),
-    sessionAffinityConfig: refused("a client's connections may reach different pods"),
-    loadBalancerSourceRanges: refused('routers do not filter by source address; use a firewall'),
-    externalName: refused('a Service reaches only pods'),
+    trafficDistribution: warned('traffic goes to ready pods on any node'),
   },
-  ServicePort: { appProtocol: warned('a Service carries plain TCP') },
+  SliceEndpoint: all('hints deprecatedTopology', dropped),
   Ingress: { status: dropped },
   IngressSpec: { ingressClassName: { ...warned("Berth's routers serve every Ingress to everyone"), unsafe: PRIVATE } },
   IngressBackend: { resource: refused('a backend must be a Service') },

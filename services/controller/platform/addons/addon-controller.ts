@@ -9,7 +9,6 @@ import { findCondition, metaOf, splitKey, withCondition } from '../../../../libs
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { isSimulated } from '../../../../libs/model/resources/simulated.ts';
-import { createPortAllocator } from '../../../../libs/model/routes/service-ports.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan, resourcesOf, storageSize } from '../../../../libs/model/tenants/plans.ts';
 import { requestedBytes } from '../../../../libs/model/volumes/claims.ts';
@@ -18,6 +17,7 @@ import type { Transaction } from '../../../../libs/transport/store/operations.ts
 import type { ControllerContext } from '../../context.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
+import { allocatorFor } from '../../routes/cluster-ips.ts';
 import { onPlanChange } from '../tenants/sizing-controller.ts';
 import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './addon-objects.ts';
 import { linkProblems } from './links.ts';
@@ -50,9 +50,9 @@ async function ensureService(context: ControllerContext, addon: Addon): Promise<
   const [port] = wanted.spec?.ports ?? [];
   if (port && existing) port.routerPort = existing.spec?.ports[0]?.routerPort ?? 0;
   if (port?.routerPort || ensure(wanted, existing, addon).length === 0) return ensure(wanted, existing, addon);
-  const ports = await createPortAllocator(context.store, context.informer(kinds.Service));
-  await ports.assign(wanted, undefined);
-  return [ports.guard, ...ensure(wanted, existing, addon)];
+  const allocator = await allocatorFor(context);
+  await allocator.assign(wanted, undefined);
+  return [allocator.guard, ...ensure(wanted, existing, addon)];
 }
 
 /** The next write that the add-on needs, if any. Throws FailedPrecondition if something blocks it. */

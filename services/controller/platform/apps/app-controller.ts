@@ -16,12 +16,12 @@ import {
 } from '../../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseAmount } from '../../../../libs/model/resources/quantity.ts';
-import { createPortAllocator } from '../../../../libs/model/routes/service-ports.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
+import { allocatorFor } from '../../routes/cluster-ips.ts';
 import { type AppContext, accessSecret } from './app-context.ts';
 import { whyHostIsRefused } from './hosts.ts';
 
@@ -139,9 +139,9 @@ async function createService(context: AppContext, app: App): Promise<boolean> {
       ports: [{ name: 'http', protocol: 'TCP', port: 80, targetPort: 'http' }],
     },
   });
-  const ports = await createPortAllocator(context.store, context.informer(kinds.Service));
-  await ports.assign(service, undefined);
-  return context.commit([[ports.guard, ...ensure(service, undefined, app)]]);
+  const allocator = await allocatorFor(context);
+  await allocator.assign(service, undefined);
+  return context.commit([[allocator.guard, ...ensure(service, undefined, app)]]);
 }
 
 /** Gives each app its Secrets, Service, host names and volume. Owner clean-up removes all but the volume with it. */

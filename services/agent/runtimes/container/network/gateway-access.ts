@@ -4,6 +4,7 @@ import { untilAborted } from '../../../../../libs/basics/async/wait.ts';
 import { type Listener, listen } from '../../../../../libs/basics/net/listeners.ts';
 import type { Logger } from '../../../../../libs/basics/process/logger.ts';
 import { splitKey } from '../../../../../libs/model/resources/metadata.ts';
+import { createBackends } from '../../../../../libs/model/routes/backends.ts';
 import { createBalancer } from '../../../../../libs/model/routes/balancer.ts';
 import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
@@ -22,27 +23,30 @@ export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAc
   const podAddresses = new Map<string, { address: string; namespace: string }>();
   const open = new Map<number, Listener>();
   let gateway = '';
-  let backends = new Map<number, { service: string; port: number }>();
+  const backends = createBackends(routes);
+  let services = new Map<number, { service: string; port: number }>();
   const oneAtATime = createLimiter(1);
 
   function serve(routerPort: number): Promise<Listener> {
     const accept = () =>
       createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
         const pod = [...podAddresses.values()].find(({ address }) => address === client.remoteAddress);
-        const wanted = backends.get(routerPort);
+        const wanted = services.get(routerPort);
         const backend = pod && wanted && mayReach(table, pod.namespace, splitKey(wanted.service).namespace) && wanted;
-        void forwardConnection(client, balancer, () => (backend ? table.targetsOf(backend.service, backend.port) : []));
+        void forwardConnection(client, balancer, () =>
+          backend ? backends.targetsOf(backend.service, backend.port, 'internal') : [],
+        );
       });
     return listen(accept, [gateway], routerPort);
   }
 
   async function reconcile(): Promise<void> {
-    backends = new Map();
+    services = new Map();
     for (const [service, { ports }] of podAddresses.size > 0 && gateway ? table.services : []) {
-      for (const { port, routerPort } of ports) if (routerPort) backends.set(routerPort, { service, port });
+      for (const { port, routerPort } of ports) if (routerPort) services.set(routerPort, { service, port });
     }
-    for (const [port, listener] of open) if (!backends.has(port) && open.delete(port)) listener.close();
-    const missing = [...backends.keys()].filter((port) => !open.has(port));
+    for (const [port, listener] of open) if (!services.has(port) && open.delete(port)) listener.close();
+    const missing = [...services.keys()].filter((port) => !open.has(port));
     const results = await Promise.allSettled(missing.map(async (port) => open.set(port, await serve(port))));
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }

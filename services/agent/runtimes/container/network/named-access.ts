@@ -3,6 +3,7 @@ import type { AddressInfo, Socket } from 'node:net';
 import { join } from 'node:path';
 import type { ContainerInspectInfo } from 'dockerode';
 import type { Logger } from '../../../../../libs/basics/process/logger.ts';
+import { createBackends } from '../../../../../libs/model/routes/backends.ts';
 import { createBalancer } from '../../../../../libs/model/routes/balancer.ts';
 import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
@@ -49,7 +50,7 @@ async function overwrite(path: string, text: string): Promise<void> {
 export function createNamedAccess(routes: RoutesCache, tools: NameTools, log: Logger): ServiceAccess {
   const servedPods = new Map<string, ServedPod>();
   const balancer = createBalancer();
-  const build = createDirectoryBuilder(tools.virtualIpOf);
+  const build = createDirectoryBuilder(tools.virtualIpOf, createBackends(routes));
   let built: ServiceDirectory | undefined;
   const directory = (): ServiceDirectory => (built ??= build(routes.table));
   const updates = createTaskQueue({ workers: UPDATE_WORKERS, log, handle: (uid) => servedPods.get(uid)?.update() });

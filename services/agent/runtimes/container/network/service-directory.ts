@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import type { Backends } from '../../../../../libs/model/routes/backends.ts';
 import type { PodAddress, RouteTable } from '../../../../../libs/model/routes/route-table.ts';
 
 /** It is reserved, so no real network is hidden by it. */
@@ -64,7 +65,10 @@ export function createVirtualIps(): VirtualIpOf {
 }
 
 /** Returns the function that builds the directory. A forward keeps its loopback address, since pods' NAT rules lag. */
-export function createDirectoryBuilder(addressOf: VirtualIpOf): (table: RouteTable) => ServiceDirectory {
+export function createDirectoryBuilder(
+  addressOf: VirtualIpOf,
+  backends: Backends,
+): (table: RouteTable) => ServiceDirectory {
   let known = new Map<string, string>();
   let issued = 0;
   return (table) => {
@@ -85,7 +89,7 @@ export function createDirectoryBuilder(addressOf: VirtualIpOf): (table: RouteTab
     }
 
     for (const [key, { namespace, name, ports }] of table.services) {
-      const targetsOf = (port: number) => () => table.targetsOf(key, port);
+      const targetsOf = (port: number) => () => backends.targetsOf(key, port, 'internal');
       list(namespace, name, [
         ...ports.map(({ port }): PortTargets => [port, targetsOf(port)]),
         ...ports.map(({ port, routerPort }): PortTargets => [routerPort, targetsOf(port), true]),
