@@ -4,13 +4,11 @@ import { isIPv4 } from 'node:net';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { CLUSTER_DOMAIN } from '../../../../libs/model/network/addresses.ts';
-import { formatResolvConf, NAMESERVERS_MAX, parseResolvConf, type ResolvConf } from './resolv-conf.ts';
+import { resolverLimits } from '../../../../libs/model/network/resolver-limits.ts';
+import { formatResolvConf, isLoopback, parseResolvConf, type ResolvConf } from './resolv-conf.ts';
 
 const LABEL_LENGTH_MAX = 63;
 const KERNEL_HOSTNAME_LENGTH_MAX = 64;
-const SEARCHES_MAX = 32;
-const SEARCH_LENGTH_MAX = 253;
-const SEARCH_LINE_LENGTH_MAX = 2048;
 
 /**
  * More tries let a look-up outlast a restart of the agent. `timeout` keeps its 5 seconds: glibc waits that long for each try, but
@@ -29,7 +27,6 @@ export interface ResolvConfOptions {
   readonly onPodNetwork: boolean;
 }
 
-const isLoopback = (address: string): boolean => /^(127\.|0\.0\.0\.0$|::1?$)/.test(address);
 /** The pod network has no IPv6, and keeps tenants from link-local addresses. */
 const isReachedByPods = (address: string): boolean =>
   isIPv4(address) && !isLoopback(address) && !address.startsWith('169.254.');
@@ -55,8 +52,10 @@ function inheritedBy({ spec, namespace, nameserver, machineResolvConf, onPodNetw
 }
 
 function limitSearches(searches: readonly string[]): string[] {
-  const kept = [...new Set(searches)].filter(({ length }) => length <= SEARCH_LENGTH_MAX).slice(0, SEARCHES_MAX);
-  while (kept.join(' ').length > SEARCH_LINE_LENGTH_MAX) kept.pop();
+  const kept = [...new Set(searches)]
+    .filter(({ length }) => length <= resolverLimits.searchLength)
+    .slice(0, resolverLimits.searches);
+  while (kept.join(' ').length > resolverLimits.searchLineLength) kept.pop();
   return kept;
 }
 
@@ -69,7 +68,7 @@ export function resolvConfOf(pod: ResolvConfOptions): string | undefined {
   if (!hasOwn && (pod.nameserver === undefined || !reachesAgent)) return undefined;
 
   const inherited = inheritedBy(pod);
-  const servers = [...new Set([...inherited.nameservers, ...nameservers])].slice(0, NAMESERVERS_MAX);
+  const servers = [...new Set([...inherited.nameservers, ...nameservers])].slice(0, resolverLimits.nameservers);
   if (servers.length === 0) {
     const problem = "this machine's resolvers are all on its loopback, which the pod cannot reach";
     throw new BerthError('FailedPrecondition', `${problem}; name one in dnsConfig.nameservers, or remove dnsConfig`);

@@ -1,5 +1,5 @@
-import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
-import { NAMESERVERS_MAX, parseResolvConf, RESOLV_CONF_PATH } from './resolv-conf.ts';
+import { resolverLimits } from '../../../../libs/model/network/resolver-limits.ts';
+import { parseResolvConf, readResolvConf } from './resolv-conf.ts';
 
 const REREAD_MS = 1000;
 
@@ -9,11 +9,11 @@ export interface Resolver {
 }
 
 /** The machine's resolvers. The file is read on demand, since a watch would miss a change behind a link or a mount. */
-export function followResolvers(path: string = RESOLV_CONF_PATH): () => Promise<readonly Resolver[]> {
+export function followResolvers(): () => Promise<readonly Resolver[]> {
   let last: { atMs: number; resolvers: Promise<Resolver[]> } | undefined;
   async function read(): Promise<Resolver[]> {
-    const { nameservers } = parseResolvConf((await readIfPresent(path))?.toString() ?? '');
-    return nameservers.slice(0, NAMESERVERS_MAX).map((host) => ({ host, port: 53 }));
+    const { nameservers } = parseResolvConf(await readResolvConf());
+    return nameservers.slice(0, resolverLimits.nameservers).map((host) => ({ host, port: 53 }));
   }
   return () => {
     const atMs = performance.now();
