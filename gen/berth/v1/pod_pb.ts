@@ -210,6 +210,8 @@ export type PodSpec = Message<"berth.v1.PodSpec"> & {
   retainNodeSeconds: number;
 
   /**
+   * ClusterFirstWithHostNet, Default or None. ClusterFirst is stored as empty.
+   *
    * @generated from field: string dns_policy = 27;
    */
   dnsPolicy: string;

@@ -1,3 +1,4 @@
+import { isIPv4 } from 'node:net';
 import type {
   Container,
   ContainerPort,
@@ -37,6 +38,13 @@ function admitImage(container: Container, field: Field): void {
   checkOptionalChoice(container.imagePullPolicy, field.at('imagePullPolicy'), ['Always', 'IfNotPresent', 'Never']);
 }
 
+function checkHostIp({ hostIp, hostPort }: ContainerPort, field: Field, hostNetwork: boolean): void {
+  if (hostIp === '') return;
+  if (!isIPv4(hostIp)) field.refuse(`${quote(hostIp)} is not an IPv4 address`);
+  else if (hostNetwork) field.warn('does not limit where a program listens when hostNetwork is true');
+  else if (hostPort === 0) field.warn('has no effect without a hostPort');
+}
+
 function admitPort(port: ContainerPort, field: Field, hostNetwork: boolean): void {
   port.protocol ||= 'TCP';
   if (hostNetwork) port.hostPort ||= port.containerPort;
@@ -47,6 +55,8 @@ function admitPort(port: ContainerPort, field: Field, hostNetwork: boolean): voi
   if (hostNetwork && port.hostPort !== port.containerPort) {
     field.at('hostPort').refuse('must equal containerPort when hostNetwork is true');
   }
+  checkHostIp(port, field.at('hostIP'), hostNetwork);
+  if (port.podPort !== 0) field.at('podPort').refuse("is set by the node, and only in a pod's status");
 }
 
 function checkAmounts(list: Readonly<Record<string, string>>, field: Field): Map<string, number> {

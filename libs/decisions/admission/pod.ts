@@ -4,8 +4,10 @@ import type { Field } from '../../model/resources/field.ts';
 import { admitContainer, checkSeccomp } from './container.ts';
 import { checkLabelsAndAnnotations, checkOptionalName, nameForms } from './names.ts';
 import { checkPlacement } from './placement.ts';
+import { checkPodDns } from './pod-dns.ts';
 import { admitVolume } from './pod-volumes.ts';
 import { PROBES } from './probes.ts';
+import { unsetDefaults } from './unset-defaults.ts';
 import { checkChoice, checkOptionalChoice, checkRange, createUniqueCheck, isPresent } from './values.ts';
 
 const DEFAULT_GRACE_SECONDS = 30;
@@ -31,8 +33,8 @@ function admitContainers(spec: PodSpec, field: Field, volumeNames: ReadonlySet<s
     admitContainer(container, item, { volumeNames, hostNetwork: spec.hostNetwork });
     checkUniqueName(container.name, item.at('name'));
     if (runsAlone) return;
-    item.each('ports', container.ports, ({ hostPort, protocol }, port) => {
-      if (hostPort !== 0) checkUniqueHostPort(`${hostPort}/${protocol}`, port.at('hostPort'));
+    item.each('ports', container.ports, ({ hostIp, hostPort, protocol }, port) => {
+      if (hostPort !== 0) checkUniqueHostPort(`${hostIp && `${hostIp}:`}${hostPort}/${protocol}`, port.at('hostPort'));
     });
   };
   field.each('initContainers', spec.initContainers, (container, item) => {
@@ -47,6 +49,7 @@ function admitContainers(spec: PodSpec, field: Field, volumeNames: ReadonlySet<s
 }
 
 export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
+  unsetDefaults(spec);
   if (role.restartPolicies.includes('Always')) spec.restartPolicy ||= 'Always';
   spec.terminationGracePeriodSeconds ??= DEFAULT_GRACE_SECONDS;
   checkChoice(spec.restartPolicy, field.at('restartPolicy'), role.restartPolicies);
@@ -54,6 +57,7 @@ export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
   checkRange(spec.activeDeadlineSeconds, field.at('activeDeadlineSeconds'), 1);
   checkOptionalName(spec.hostname, field.at('hostname'), nameForms.label);
   checkOptionalName(spec.subdomain, field.at('subdomain'), nameForms.label);
+  checkPodDns(spec, field);
   const { seccompProfile, fsGroupChangePolicy = '' } = spec.securityContext ?? {};
   const security = field.at('securityContext');
   checkSeccomp(seccompProfile, security);

@@ -1,4 +1,5 @@
 import { create } from '@bufbuild/protobuf';
+import type { ContainerPort } from '../../../../gen/berth/v1/container_pb.ts';
 import { type Pod, type PodSpec, PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../basics/errors/berth-error.ts';
 import { podHealth } from '../../../model/health/pod-health.ts';
@@ -38,11 +39,14 @@ function deleteStoredPod(stored: Stored<Pod>, { force, gracePeriodSeconds }: Del
   throw new BerthError('FailedPrecondition', `${pod.key} is a static pod; remove its file on ${pod.node} instead`);
 }
 
-function hostPorts({ status }: Pod): string {
-  const ports = status?.containerStatuses.flatMap((container) => container.ports);
-  return formatList(
-    ports?.map(({ containerPort, hostPort }) => (containerPort ? `${containerPort}:${hostPort}` : `${hostPort}`)),
-  );
+/** The declared port, and then the one that it is reached on, unless the pod's own address serves it as declared. */
+function formatPort({ containerPort, hostPort, podPort }: ContainerPort): string {
+  const reached = hostPort || podPort;
+  return containerPort && (hostPort || podPort !== containerPort) ? `${containerPort}:${reached}` : `${reached}`;
+}
+
+function portsOf({ status }: Pod): string {
+  return formatList(status?.containerStatuses.flatMap(({ ports }) => ports.map(formatPort)));
 }
 
 export const podDefinition = defineKind(kinds.Pod, {
@@ -55,6 +59,6 @@ export const podDefinition = defineKind(kinds.Pod, {
   selectableByNode: true,
   health: podHealth,
   columns: { READY: readyCount, STATUS: displayPodStatus, RESTARTS: restartsOf },
-  wideColumns: { IP: ({ status }) => status?.podIp, NODE: ({ spec }) => spec?.nodeName, PORTS: hostPorts },
+  wideColumns: { IP: ({ status }) => status?.podIp, NODE: ({ spec }) => spec?.nodeName, PORTS: portsOf },
   columnsShowHealth: true,
 });
