@@ -11,7 +11,7 @@ const domains = (count, length) => Array.from({ length: count }, (_, index) => `
 test.each([
   pod({ dnsPolicy: 'None', dnsConfig: { nameservers: ['192.0.2.1', '2001:db8::1'] } }, IMAGE),
   pod({ dnsPolicy: 'ClusterFirstWithHostNet', hostNetwork: true, setHostnameAsFQDN: true }, IMAGE),
-  pod({ dnsPolicy: 'Default' }),
+  pod({ dnsPolicy: 'Default', hostAliases: [{ ip: '192.0.2.1' }] }),
   withConfig({ searches: ['a.example.', '_sub.my_zone.example', '.'], options: [{ name: 'ndots', value: '2' }] }),
   withConfig({ searches: domains(32, 63), options: [{ name: 'single-request-reopen' }] }),
   withAlias('::1', 'db.example'),
@@ -34,7 +34,7 @@ test.each([
   [withPorts(...[1, 2].map(() => ({ hostPort: 80, hostIP: '127.0.0.1' }))), '"127.0.0.1:80/TCP" is used twice'],
   [withPorts({ podPort: 80 }), 'ports[0].podPort: is set by the node'],
   [withPorts({ hostIP: '127.0.0.1' }), 'warning: spec.containers[0].ports[0].hostIP: has no effect'],
-  [pod({ hostAliases: [{ ip: '192.0.2.1' }] }), 'warning: spec.hostAliases: applies to the host process "main" only'],
+  [pod({ setHostnameAsFQDN: true }), 'warning: spec.setHostnameAsFQDN: applies to the host process "main" only'],
 ])('a mistake is named (%#)', (manifest, problem) => {
   expect(problemsOf(manifest)).toEqual([expect.stringContaining(problem)]);
 });

@@ -37,17 +37,10 @@ function checkDnsConfig({ nameservers, searches, options }: PodDnsConfig, field:
   });
 }
 
-function warnOfHostProcesses(spec: PodSpec, field: Field): void {
-  const process = [...spec.initContainers, ...spec.containers].find(({ image }) => image === '');
-  if (!process) return;
-  const uses = {
-    dnsPolicy: spec.dnsPolicy !== '' && spec.dnsPolicy !== 'Default',
-    dnsConfig: spec.dnsConfig,
-    hostAliases: spec.hostAliases.length,
-    setHostnameAsFQDN: spec.setHostnameAsFqdn,
-  };
-  const message = `applies to the host process ${quote(process.name)} only if the pod is a tenant's, on the pod network`;
-  for (const [name, used] of Object.entries(uses)) if (used) field.at(name).warn(message);
+/** The other fields are honoured for a host process too, where its node can mount files for it alone. */
+function warnOfMachineHostname(spec: PodSpec, field: Field): void {
+  const hostProcess = [...spec.initContainers, ...spec.containers].find(({ image }) => image === '');
+  if (hostProcess) field.warn(`applies to the host process ${quote(hostProcess.name)} only on the pod network`);
 }
 
 export function checkPodDns(spec: PodSpec, field: Field): void {
@@ -60,5 +53,5 @@ export function checkPodDns(spec: PodSpec, field: Field): void {
     checkAddress(ip, item.at('ip'));
     item.each('hostnames', hostnames, (name, place) => checkName(name, place, nameForms.subdomain));
   });
-  warnOfHostProcesses(spec, field);
+  if (spec.setHostnameAsFqdn) warnOfMachineHostname(spec, field.at('setHostnameAsFQDN'));
 }

@@ -54,7 +54,7 @@ export function createNameIndex(routes: RouteTable): NameIndex {
     if (!service) return;
     const add = (address: string, owner: AddressOwner): void => {
       if (address === '') return;
-      ownersByAddress.set(address, [...(ownersByAddress.get(address) ?? []), owner]);
+      ownersByAddress.set(address, ownersByAddress.get(address)?.concat(owner) ?? [owner]);
       getOrAdd(addressesByService, key, () => []).push(address);
     };
     add(service.clusterIp, { service });

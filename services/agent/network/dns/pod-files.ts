@@ -5,7 +5,7 @@ import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { CLUSTER_DOMAIN } from '../../../../libs/model/network/addresses.ts';
 import { resolverLimits } from '../../../../libs/model/network/resolver-limits.ts';
-import { formatResolvConf, isLoopback, parseResolvConf, type ResolvConf } from './resolv-conf.ts';
+import { formatResolvConf, parseResolvConf, type ResolvConf } from './resolv-conf.ts';
 
 const LABEL_LENGTH_MAX = 63;
 const KERNEL_HOSTNAME_LENGTH_MAX = 64;
@@ -27,6 +27,7 @@ export interface ResolvConfOptions {
   readonly onPodNetwork: boolean;
 }
 
+const isLoopback = (address: string): boolean => /^(127\.|0\.0\.0\.0$|::1?$)/.test(address);
 /** The pod network has no IPv6, and keeps tenants from link-local addresses. */
 const isReachedByPods = (address: string): boolean =>
   isIPv4(address) && !isLoopback(address) && !address.startsWith('169.254.');

@@ -2,8 +2,6 @@ import { isIP } from 'node:net';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 
 const RESOLV_CONF_PATH = '/etc/resolv.conf';
-/** Where systemd-resolved lists the resolvers behind its own, which is on loopback. */
-const SYSTEMD_RESOLV_CONF_PATH = '/run/systemd/resolve/resolv.conf';
 
 export interface ResolvConf {
   readonly nameservers: readonly string[];
@@ -28,17 +26,8 @@ export function parseResolvConf(text: string): ResolvConf {
   return { nameservers: nameservers.length > 0 ? nameservers : ['127.0.0.1'], searches, options };
 }
 
-export const isLoopback = (address: string): boolean => /^(127\.|0\.0\.0\.0$|::1?$)/.test(address);
-
 export async function readResolvConf(): Promise<string> {
   return (await readIfPresent(RESOLV_CONF_PATH))?.toString() ?? '';
-}
-
-/** For a container on an engine's network, which reaches neither the machine's loopback nor the agent. Engines do the same. */
-export async function readResolvConfBeyondLoopback(): Promise<string> {
-  const text = await readResolvConf();
-  if (!parseResolvConf(text).nameservers.every(isLoopback)) return text;
-  return (await readIfPresent(SYSTEMD_RESOLV_CONF_PATH))?.toString() ?? text;
 }
 
 export function formatResolvConf({ nameservers, searches, options }: ResolvConf): string {
