@@ -8,7 +8,7 @@ const COMMANDS = {
   Objects: 'apply get describe delete scale resize rollout reschedule events',
   Placement: 'why plan simulate',
   'Inside pods': 'logs exec attach port-forward send top',
-  'Nodes and their disks': 'node volume run operation',
+  'Nodes and their disks': 'node network volume run operation',
   Apps: 'app config releases rollback addon git-credential',
   'Running Berth': 'up down agent server serve provision doctor backup restore audit',
   Access: 'login context token cluster dashboard completion complete',

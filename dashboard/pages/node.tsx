@@ -12,13 +12,22 @@ import { DiskCards, VolumesCard } from '../fleet/disks.tsx';
 import { LoadFigures } from '../fleet/load-figures.tsx';
 import { useMachines } from '../fleet/machines.ts';
 
+function describeNetwork({ spec, status }: Node): string | undefined {
+  const { lacking, wireguardKey, unreachable = [] } = status?.network ?? {};
+  if (lacking) return `Host ports: ${lacking}`;
+  if (!spec?.podCidr) return undefined;
+  const fault = unreachable.length > 0 ? `; cannot reach ${unreachable.join(', ')}` : '';
+  return `${spec.podCidr}, by ${wireguardKey ? 'WireGuard' : 'VXLAN (not encrypted)'}${fault}`;
+}
+
 function About({ node }: { node: Node }) {
-  const { nodeInfo: info, addresses, runtimes, limitations = [] } = node.status ?? {};
+  const { nodeInfo: info, addresses, runtimes, network, limitations = [] } = node.status ?? {};
   return (
     <>
       <Facts
         of={{
           Address: addresses?.[0]?.address,
+          'Pod network': describeNetwork(node),
           System: info && `${info.operatingSystem}/${info.architecture} ${info.kernelVersion}`,
           Agent: info?.agentVersion,
           Runtimes: runtimes?.join(', '),
@@ -29,7 +38,7 @@ function About({ node }: { node: Node }) {
           Labels: chipsOf(metaOf(node).labels),
         }}
       />
-      {limitations.map((limitation) => (
+      {[...limitations, ...(network?.problems ?? [])].map((limitation) => (
         <Notice key={limitation} tone="idle">
           {asSentence(limitation)}
         </Notice>

@@ -1,6 +1,6 @@
 import { useState } from 'preact/hooks';
 import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
-import type { Container, ContainerStatus } from '../../gen/berth/v1/container_pb.ts';
+import type { Container, ContainerPort, ContainerStatus } from '../../gen/berth/v1/container_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
 import { PodService } from '../../gen/berth/v1/pod_service_pb.ts';
 import { podHealth } from '../../libs/model/health/pod-health.ts';
@@ -23,6 +23,13 @@ import { pageOf } from '../location.ts';
 
 const TAIL_LINES = 1_000;
 const RUNS = ['Current', 'Previous'] as const;
+
+/** The port at the address that the page shows, and where it is published besides. */
+function describePort({ podPort, hostPort, hostIp }: ContainerPort): string {
+  const published = hostIp ? `${hostIp}:${hostPort}` : String(hostPort);
+  if (podPort === 0) return published;
+  return hostPort === 0 ? String(podPort) : `${podPort} (host port ${published})`;
+}
 
 const containersOf = ({ spec }: Pod): Container[] => [...(spec?.containers ?? []), ...(spec?.initContainers ?? [])];
 
@@ -125,10 +132,7 @@ function Containers({ pod }: { pod: Pod }) {
           State: stateOf,
           Runs: ({ image, command, args }) => <code class="prose">{image || [...command, ...args].join(' ')}</code>,
           Requests: ({ resources }) => chipsOf({ ...resources?.limits, ...resources?.requests }),
-          Ports: ({ name }) =>
-            statusIn(pod, name)
-              ?.ports.map(({ hostPort }) => hostPort)
-              .join(', '),
+          Ports: ({ name }) => statusIn(pod, name)?.ports.map(describePort).join(', '),
         }}
       />
     </Card>
@@ -158,7 +162,7 @@ function Details({ pod }: { pod: Pod }) {
           Owner: owner && <a href={pageOf(owner.kind, { namespace, name: owner.name })}>{owner.name}</a>,
           Ready: readyCount(pod),
           Restarts: restartsOf(pod),
-          Address: pod.status?.podIp,
+          Address: pod.status?.onPodNetwork ? pod.status.podIp : pod.status?.hostIp,
           Created: <Age of={creationTimestamp} suffix=" ago" />,
           Labels: chipsOf(labels),
         }}

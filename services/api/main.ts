@@ -41,7 +41,7 @@ import { serveEnrolment } from './nodes/enrolment.ts';
 import { serveNodes } from './nodes/node-service.ts';
 import { serveRouters } from './nodes/router-service.ts';
 import { serveApps } from './platform/main.ts';
-import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts';
+import { ensureFirstObjects, honourAdminToken, warnOfUnusedRanges } from './resources/first-start.ts';
 import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { serveResources } from './resources/resource-service.ts';
 import { type ApiSettings, checkRangeSettings, httpPortOf } from './settings.ts';
@@ -147,6 +147,7 @@ export async function start(
       await ensureFirstObjects(home, api)
         .then(() => context.server && checkNotRemoved(api, context.server))
         .then(() => honourAdminToken(home, store))
+        .then(() => warnOfUnusedRanges(api, values))
         .then(() => context.server && registerServer(api, context.server, { home, httpUrl: http.url(), term }))
         .then(() => apps.start(term))
         .catch((error) => {

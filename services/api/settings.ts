@@ -10,13 +10,19 @@ import {
   type ValuesOf,
 } from '../../libs/basics/process/settings.ts';
 import { withoutFinalSlashes } from '../../libs/basics/text/trim.ts';
-import { faultsIn } from '../../libs/model/network/ranges.ts';
+import { faultsIn, withDefaultRanges } from '../../libs/model/network/ranges.ts';
 import { parseAmount } from '../../libs/model/resources/quantity.ts';
 import { parseNatsServers } from '../../libs/transport/bus/nats-address.ts';
 
 function optionalPort(description: string): Setting<number | undefined> {
   const port = portSetting(description, 0);
   return { ...port, fallback: '', parse: (text) => (text === '' ? undefined : port.parse(text)) };
+}
+
+/** 0 if it is not given. */
+function optionalPrefixLength(description: string): Setting<number> {
+  const length = integerSetting(description, 0, 32);
+  return { ...length, fallback: '', parse: (text) => (text === '' ? 0 : length.parse(text)) };
 }
 
 function sizeSetting(description: string, fallback: string): Setting<number> {
@@ -59,7 +65,7 @@ export const settings = {
   },
   podRange: textSetting("a new cluster's range for pods (default: a /11 that this machine has no route to)", 'cidr'),
   serviceRange: textSetting("a new cluster's range for Services (default: such a /16)", 'cidr'),
-  subnetPrefixLength: integerSetting("the prefix length of each node's part of a new cluster's pod range", 24, 28),
+  subnetPrefixLength: optionalPrefixLength("of each node's part of a new cluster's pod range (default: 24)"),
   auditSize: sizeSetting('how much of the audit log the store keeps', '16Mi'),
   apiHttpPort: optionalPort("port for the dashboard, JSON, git, uploads and webhooks (default: the API's plus 2)"),
   apiHttpUrl: urlSetting('how users and nodes reach that port, if not at the address it listens on'),
@@ -80,7 +86,7 @@ export const settings = {
 export type ApiSettings = ValuesOf<typeof settings>;
 
 export function checkRangeSettings(values: ApiSettings): void {
-  const [fault] = faultsIn(values);
+  const [fault] = faultsIn(withDefaultRanges(values, []));
   if (fault) throw new BerthError('InvalidArgument', `${flagOf(fault[0])} ${fault[1]}`);
 }
 

@@ -15,6 +15,7 @@ import { REORDER_WINDOW_MS } from '../../libs/model/nodes/offer-cache.ts';
 import { deletePod, putPod } from '../../libs/model/pods/pod-operations.ts';
 import { isMirror, PODS, type PodRecord } from '../../libs/model/pods/pod-record.ts';
 import { assemblePods, createPodCache } from '../../libs/model/pods/pod-table.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../libs/model/resources/metadata.ts';
 import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
@@ -320,4 +321,29 @@ test("a static pod cannot take another pod's uid, by which the scheduler counts 
   const { metadata, spec } = storedPod('dns-n1', { uid: 'a' });
   await report('n1', { staticPods: { pods: [{ metadata, spec }] } });
   expect(await pod('dns-n1')).toBeUndefined();
+});
+
+test("a pod's address on the pod network is taken only from its own node's subnet", async () => {
+  const { store, bind, report, pod } = await setUp({ a: {}, b: {} });
+  await bind('a>n1', 'b>n1');
+  const at = (name: string, podIp: string) => ({
+    ...about(name, ''),
+    status: { podIp, onPodNetwork: true, containerStatuses: [{ ports: [{ podPort: 80 }, { podPort: 70_000 }] }] },
+  });
+  const pods = [at('a', '10.192.0.2'), at('b', '10.192.1.2')];
+  // The node has no subnet yet, as after a restore, so it is left to report again.
+  report('n1', { pods }).catch(() => {});
+  await report('n2', {});
+  expect((await pod('a'))?.status).toBeUndefined();
+
+  const node = await store.getObject(kinds.Node, 'n1');
+  await store.write([putObject({ ...node, spec: { ...node.spec, podCidr: '10.192.0.0/24' } })]);
+  await report('n1', { pods });
+  const shown = (podIp: string, podPort: number) => ({
+    podIp,
+    onPodNetwork: podIp !== '',
+    containerStatuses: [{ ports: [{ podPort }] }],
+  });
+  expect((await pod('a'))?.status).toMatchObject(shown('10.192.0.2', 80));
+  expect((await pod('b'))?.status).toMatchObject(shown('', 0));
 });

@@ -29,10 +29,14 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const store = connectStore(context);
   const podSource = createLeaderChannel(context, 'pod-source');
   const link = { bus, log, podSource };
-  const caches = createSchedulerCaches(store, {
-    podSource: followPodSource(LOCAL_CLUSTER, link),
-    offersOf: () => createOfferPool({ bus, cluster: LOCAL_CLUSTER, lifetimeMs: values.offerLifetime }),
-  });
+  const caches = {
+    ...createSchedulerCaches(store, {
+      podSource: followPodSource(LOCAL_CLUSTER, link),
+      offersOf: () => createOfferPool({ bus, cluster: LOCAL_CLUSTER, lifetimeMs: values.offerLifetime }),
+    }),
+    networks: store.informer(kinds.Network),
+    policies: store.informer(kinds.NetworkPolicy),
+  };
   const clusters = store.informer(kinds.Cluster);
 
   const schedulers = createTermSlot<(cluster: string) => ClusterScheduler>(ROLE);

@@ -21,3 +21,11 @@ export function getOrAdd<Key, Value>(
   }
   return value;
 }
+
+/** Adds to a count and returns the new value. A count that reaches zero is deleted. */
+export function addTo<Key>(counts: Map<Key, number>, key: Key, change: number): number {
+  const count = (counts.get(key) ?? 0) + change;
+  if (count === 0) counts.delete(key);
+  else counts.set(key, count);
+  return count;
+}

@@ -43,6 +43,7 @@ export const someTemplate = fc.record({
   memory: fc.constantFrom(0.5, 1, 2),
   gpu: sometimes(fc.constant(1), 8),
   port: sometimes(fc.constantFrom(80, 81), 8),
+  portAddress: fc.constantFrom('', '0.0.0.0', '10.0.0.1', '10.0.0.2'),
   zone: sometimes(fc.constantFrom('x', 'y'), 8),
   tolerant: fc.boolean(),
   binpack: fc.boolean(),
@@ -88,6 +89,7 @@ export function enginePod(template: Template) {
   return pod(app, {
     namespace,
     hostPort: port,
+    hostIP: template.portAddress,
     requests: { cpu: `${cpu}`, memory: `${memory}Gi`, 'example.com/gpu': `${gpu}` },
     spec: {
       nodeSelector: zone ? { zone } : {},
@@ -113,6 +115,10 @@ const selects = (owner: Template, { app }: { app: string }, other: Template) =>
   other.app === app && other.namespace === owner.namespace;
 const used = (residents: Resident[], machine: Machine, resource: string) =>
   residents.reduce((sum, { template, on }) => sum + (on === machine ? (template[resource] ?? 0) : 0), 0);
+
+const everywhere = ({ portAddress }: Template) => !portAddress.startsWith('10.');
+const sharePort = (a: Template, b: Template) =>
+  a.port && a.port === b.port && (everywhere(a) || everywhere(b) || a.portAddress === b.portAddress);
 
 function passes({ op, attribute, value }, subject: Template, machine: Machine, residents: Resident[]): boolean {
   const isOwn = ({ template }: Resident) => selects(subject, subject, template);
@@ -166,7 +172,7 @@ export function isAllowed(subject: Template, machine: Machine, machines: Machine
     ['cpu', 'memory', 'gpu'].every(
       (each) => !subject[each] || used(here, machine, each) + subject[each] <= machine[each],
     ) &&
-    !here.some(({ template }) => subject.port && template.port === subject.port) &&
+    !here.some(({ template }) => sharePort(subject, template)) &&
     (subject.groups ?? []).every((group) => group.some((each) => passes(each, subject, machine, residents))) &&
     (!subject.near || hasCompany(subject, machine, residents)) &&
     !residents.some(({ template, on }) => repels(subject, template, on) || repels(template, subject, on)) &&

@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { type Node, type NodeStatus, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Constraint, Taint } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { whyMachineLacksNetwork } from '../../model/network/node-network.ts';
 import { type Amounts, allocatableOf } from '../../model/pods/demand.ts';
 import { findCondition, metaOf } from '../../model/resources/metadata.ts';
 import type { Labels } from '../../model/resources/selectors.ts';
@@ -19,6 +20,8 @@ export interface PlacementNode {
   /** The node has an unexpired offer, and its Ready condition is not Unknown. */
   readonly offering: boolean;
   readonly runtimes: readonly string[];
+  /** Set if the machine cannot have the pod network. */
+  readonly whyNoPodNetwork?: string;
   /** Set if the agent is not root: the only group that it can give a host process. */
   readonly soleProcessGroup?: number;
   readonly allocatable: Amounts;
@@ -44,6 +47,7 @@ export function toPlacementNode(node: Node, offered: NodeStatus | undefined): Pl
     cordoned: node.spec?.unschedulable ?? false,
     offering: offered !== undefined && findCondition(node.status?.conditions, 'Ready')?.status !== 'Unknown',
     runtimes: status.runtimes,
+    whyNoPodNetwork: whyMachineLacksNetwork(status),
     soleProcessGroup: status.nodeInfo?.soleProcessGroup,
     allocatable: allocatableOf(node, status),
   };

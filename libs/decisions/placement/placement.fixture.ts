@@ -29,14 +29,18 @@ export function node(
 export type PodOptions = Partial<Omit<PlacementPod, 'spec'>> & {
   requests?: Record<string, string>;
   hostPort?: number;
+  hostIP?: string;
   spec?: JsonObject;
 };
 
 /** The application of "web-1" is "web", which is also its app label. */
-export function pod(name: string, { requests = {}, hostPort, spec, ...rest }: PodOptions = {}): PlacementPod {
+export function pod(
+  name: string,
+  { requests = {}, hostPort, hostIP = '', spec, ...rest }: PodOptions = {},
+): PlacementPod {
   const { namespace = 'default' } = rest;
   const app = name.replace(/-\d+$/, '');
-  const ports = hostPort ? [{ containerPort: 80, hostPort }] : [];
+  const ports = hostPort ? [{ containerPort: 80, hostPort, hostIP }] : [];
   return {
     ...NEW_POD,
     key: `${namespace}/${name}`,

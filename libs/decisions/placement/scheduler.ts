@@ -1,3 +1,4 @@
+import { addTo } from '../../basics/collections/maps.ts';
 import {
   type Assignment,
   areNominationsValid,
@@ -13,7 +14,6 @@ import { requirementsOf } from './constraints/requirements.ts';
 import { GANG_MAX_MEMBERS, gangOf, type PlacementPod } from './pod.ts';
 import { type ParkedGroup, SchedulingQueue, type Waiter } from './queue/scheduling-queue.ts';
 import type { ClusterState } from './state/cluster-state.ts';
-import { addTo } from './state/node-state.ts';
 
 /** The result of trying one pod or one gang. Its binds must be committed together or not at all. */
 export interface SchedulingDecision {

@@ -20,6 +20,15 @@ export function confinesTenants(network: Network | undefined): boolean {
   return network?.spec?.mode === 'Enabled' && network.status?.offered === true;
 }
 
+/** The first of a namespace's policies that applies to a pod with these labels. One without a selector applies to all. */
+export function policySelecting(labels: Labels, policies: Iterable<NetworkPolicy>): NetworkPolicy | undefined {
+  for (const policy of policies) {
+    const selector = policy.spec?.podSelector;
+    if (selector === undefined || matchesSelector(selector, labels)) return policy;
+  }
+  return undefined;
+}
+
 /** Why the pod must not run on host ports, as a clause. Undefined if it may. */
 export function whyPodNeedsNetwork(
   { spec, labels }: { readonly spec: PodSpec; readonly labels: Labels },
@@ -27,12 +36,8 @@ export function whyPodNeedsNetwork(
 ): string | undefined {
   const joins = (): boolean => joinsPodNetwork(spec, { isTenant, isAddon: isAddonPod(labels) });
   if (isTenant && confinesTenants(network)) return joins() ? "it is a tenant's pod" : undefined;
-  for (const policy of policies) {
-    const selector = policy.spec?.podSelector;
-    if (selector && !matchesSelector(selector, labels)) continue;
-    return joins() ? `NetworkPolicy ${metaOf(policy).name} selects it` : undefined;
-  }
-  return undefined;
+  const policy = policySelecting(labels, policies);
+  return policy && joins() ? `NetworkPolicy ${metaOf(policy).name} selects it` : undefined;
 }
 
 /** Routers carry only TCP, and only at their own addresses. */

@@ -46,12 +46,12 @@ export function ipv4AddressOf(status: NodeStatus | undefined): string {
   return isIPv4(address) ? address : '';
 }
 
-/** Why a machine cannot have the pod network. Undefined if it can. */
-export function whyNodeLacksNetwork({ status }: Node): string | undefined {
+/** Undefined if it can have the pod network. */
+export function whyMachineLacksNetwork(status: NodeStatus | undefined): string | undefined {
   if (status?.network === undefined) return 'its agent is older than 0.2';
   return status.network.lacking || (ipv4AddressOf(status) ? undefined : 'its address is not an IPv4 address');
 }
 
 export function canHaveNetwork(node: Node): boolean {
-  return isMachine(node) && whyNodeLacksNetwork(node) === undefined;
+  return isMachine(node) && whyMachineLacksNetwork(node.status) === undefined;
 }

@@ -7,6 +7,7 @@ import type { Bus, BusMessage } from '../../transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../transport/bus/subjects.ts';
 import type { FeedPosition } from '../../transport/feed/feed-source.ts';
 import type { Cache } from '../../transport/manager/term.ts';
+import { sanitiseNodeNetwork } from '../network/node-network.ts';
 import { parseAmount } from '../resources/quantity.ts';
 
 /** No message is delayed this long, so after such a silence an earlier `boot` means a clock that was set back. */
@@ -73,6 +74,10 @@ function withReadableAmounts(status: NodeStatus): NodeStatus {
   return { ...status, capacity, allocatable, limitations: [...status.limitations, limitation] };
 }
 
+function checkedStatusOf({ status = create(NodeStatusSchema) }: NodeDescription): NodeStatus {
+  return withReadableAmounts(status.network ? { ...status, network: sanitiseNodeNetwork(status.network) } : status);
+}
+
 export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }): OfferCache {
   const offers = new Map<string, ReceivedOffer & { readonly described: Uint8Array }>();
   const listeners = new Set<Parameters<OfferCache['onOffer']>[0]>();
@@ -89,7 +94,7 @@ export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }
       description,
       // A copy, since the original is a view that would keep a whole network buffer alive.
       described: same?.described ?? new Uint8Array(offer.description),
-      status: same?.status ?? withReadableAmounts(description.status ?? create(NodeStatusSchema)),
+      status: same?.status ?? checkedStatusOf(description),
       applied: { term: offer.appliedTerm, revision: offer.appliedRevision },
       boot: offer.boot,
       sequence: offer.sequence,

@@ -3,6 +3,7 @@ import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { getOrAdd } from '../../basics/collections/maps.ts';
 import { parseAmount } from '../resources/quantity.ts';
+import { formatHostPort } from './host-ports.ts';
 
 /** By resource name: thousandths of a core for "cpu", whole units for the rest. */
 export type Amounts = ReadonlyMap<string, number>;
@@ -11,7 +12,7 @@ export type Amounts = ReadonlyMap<string, number>;
 export interface Demand {
   /** Includes "pods", which is 1. */
   readonly amounts: Amounts;
-  /** Such as "8080/TCP". */
+  /** Such as "8080/TCP", or "10.0.0.5:8080/TCP". Compare them with `hostPortsClash`. */
   readonly hostPorts: readonly string[];
 }
 
@@ -52,9 +53,9 @@ function measure(spec: PodSpec): Demand {
 
   const hostPorts = longRunningContainers(spec)
     .flatMap((container) => container.ports)
-    .flatMap(({ hostPort, containerPort, protocol }) => {
-      const port = hostPort || (spec.hostNetwork ? containerPort : 0);
-      return port === 0 ? [] : [`${port}/${protocol || 'TCP'}`];
+    .flatMap((declared) => {
+      const port = declared.hostPort || (spec.hostNetwork ? declared.containerPort : 0);
+      return port === 0 ? [] : [formatHostPort(port, declared)];
     });
   return { amounts, hostPorts };
 }

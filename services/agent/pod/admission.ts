@@ -1,5 +1,6 @@
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { type Amounts, demandOf } from '../../../libs/model/pods/demand.ts';
+import { hostPortsClash } from '../../../libs/model/pods/host-ports.ts';
 import { describeBytes, formatMilli } from '../../../libs/model/resources/quantity.ts';
 import type { PodFailure } from './pod-state.ts';
 
@@ -20,6 +21,8 @@ export function refusalOf(spec: PodSpec, others: readonly PodSpec[], allocatable
     const message = `the pod needs ${describe(resource, wanted)} ${resource}, and the node has ${describe(resource, free)} free`;
     return { reason: `OutOf${resource}`, message };
   }
-  const busy = demand.hostPorts.find((port) => taken.some(({ hostPorts }) => hostPorts.includes(port)));
+  const busy = demand.hostPorts.find((port) =>
+    taken.some(({ hostPorts }) => hostPorts.some((held) => hostPortsClash(held, port))),
+  );
   return busy ? { reason: 'NodePorts', message: `another pod on the node has host port ${busy}` } : undefined;
 }

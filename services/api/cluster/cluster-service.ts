@@ -32,6 +32,8 @@ const PLACEMENT_KINDS: readonly Kind[] = [
   kinds.Namespace,
   kinds.PriorityClass,
   kinds.PodDisruptionBudget,
+  kinds.Network,
+  kinds.NetworkPolicy,
   kinds.StorageClass,
   kinds.PersistentVolumeClaim,
 ];

@@ -5,7 +5,9 @@ import { NetworkSchema, NetworkSpecSchema } from '../../../gen/berth/v1/pod_netw
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { readOrCreateSecret } from '../../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../../libs/basics/process/home.ts';
+import { flagOf } from '../../../libs/basics/process/settings.ts';
 import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
+import { RANGE_FIELDS, type Ranges } from '../../../libs/model/network/ranges.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
@@ -36,6 +38,14 @@ export async function ensureFirstObjects(home: string, { store, completeRanges }
   const network = create(NetworkSchema, { metadata, spec: { mode: 'Enabled', ...ranges } });
   await store.commit([[putObject(namespace), putObject(network)]]);
   await checkSameCluster(home, store);
+}
+
+/** The settings choose only a new Network's ranges. One that is given and has no effect must not pass in silence. */
+export async function warnOfUnusedRanges({ store, log }: Api, given: Ranges): Promise<void> {
+  const stored = (await store.getObject(kinds.Network, NETWORK_NAME))?.spec;
+  const unused = RANGE_FIELDS.filter((name) => stored && given[name] && given[name] !== stored[name]);
+  if (unused.length === 0) return;
+  log.warn({ flags: unused.map(flagOf) }, 'the Network keeps its ranges; change them with "berth network enable"');
 }
 
 /** Whoever can read the home folder is an administrator: its token is made if missing, and honoured on every start. */

@@ -62,6 +62,7 @@ test('each fault among the objects is named, and a sound one beside it is not', 
   expect(faultsAt(Date.now())).toEqual([
     'failure: no word from gone',
     expect.stringMatching(/^failure: .* future runs 9.0.0$/),
+    expect.stringMatching(/^note: the cluster has no pod network/),
     'failure: fast on well: it is not there',
     'failure: PersistentVolume orphan is lost: no node',
     'warning: Job shop/once has failed: too late',

@@ -20,6 +20,7 @@ import {
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { Caches } from '../caches.ts';
 import { checkVolumes, checkWorkloads } from './health-checks.ts';
+import { checkConfinement, checkNetwork } from './network-checks.ts';
 import { checkVolumeTools } from './volume-tool-checks.ts';
 
 const LONG_WAIT_MS = 5 * 60_000;
@@ -118,6 +119,8 @@ const CHECKS = [
   checkNodes,
   checkClocks,
   checkVersions,
+  checkNetwork,
+  checkConfinement,
   checkDisks,
   checkVolumeTools,
   checkVolumes,

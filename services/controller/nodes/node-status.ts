@@ -1,7 +1,6 @@
 import { create, equals } from '@bufbuild/protobuf';
 import { type Node, type NodeStatus, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
-import { sanitiseNodeNetwork } from '../../../libs/model/network/node-network.ts';
 import { findCondition, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
 
 export function readyConditionOf(node: Node | undefined): Condition | undefined {
@@ -17,7 +16,6 @@ export function asOffered(node: Node, offered: NodeStatus): Node {
   const declared = node.spec?.extendedResources;
   const status = {
     ...offered,
-    network: offered.network && sanitiseNodeNetwork(offered.network),
     capacity: { ...declared, ...offered.capacity },
     allocatable: { ...declared, ...offered.allocatable },
     conditions: withCondition(node.status?.conditions, { type: 'Ready', status: 'True', reason: 'AgentReady' }),

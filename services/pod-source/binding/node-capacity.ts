@@ -1,6 +1,7 @@
 import type { Node, NodeStatus } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { type Amounts, allocatableOf, demandOf } from '../../../libs/model/pods/demand.ts';
+import { HeldPorts } from '../../../libs/model/pods/host-ports.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import type { PodSourceContext } from '../context.ts';
 
@@ -17,7 +18,7 @@ export interface NodeCapacity {
 
 interface Account {
   readonly free: Map<string, number>;
-  readonly hostPorts: Set<string>;
+  readonly hostPorts: HeldPorts;
   /** The absent pods for which the node keeps capacity. */
   readonly keptFor: Set<string>;
 }
@@ -39,7 +40,7 @@ function add(free: Map<string, number>, amounts: Amounts, sign: number): void {
 function charge({ free, hostPorts }: Account, spec: PodSpec, sign: 1 | -1): void {
   const demand = demandOf(spec);
   add(free, demand.amounts, -sign);
-  for (const port of demand.hostPorts) hostPorts[sign > 0 ? 'add' : 'delete'](port);
+  hostPorts.charge(demand.hostPorts, sign);
 }
 
 export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceContext): NodeCapacity {
@@ -51,7 +52,11 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
     const node = nodes.items.get(name);
     const offered = offers.offers.get(name)?.status;
     if (node === undefined || offered === undefined) return undefined;
-    const account: Account = { free: new Map(allocatable(node, offered)), hostPorts: new Set(), keptFor: new Set() };
+    const account: Account = {
+      free: new Map(allocatable(node, offered)),
+      hostPorts: new HeldPorts(),
+      keptFor: new Set(),
+    };
     for (const pod of pods.onNode(name).values()) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
     for (const { pod, amounts } of disks.keptCapacityOn(name)) {
       add(account.free, amounts, -1);
@@ -71,7 +76,9 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
         const growth = amount - (before?.amounts.get(resource) ?? 0);
         if (growth > 0 && growth > (account.free.get(resource) ?? 0)) return `${node} has too little ${resource} free`;
       }
-      const taken = demand.hostPorts.find((port) => account.hostPorts.has(port) && !before?.hostPorts.includes(port));
+      const taken = demand.hostPorts.find(
+        (port) => account.hostPorts.clashWith(port) && !before?.hostPorts.includes(port),
+      );
       if (taken) return `port ${taken} is taken on ${node}`;
       if (current) charge(account, current, -1);
       charge(account, spec, 1);

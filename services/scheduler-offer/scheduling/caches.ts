@@ -1,4 +1,6 @@
 import type { Namespace, Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { NetworkPolicy } from '../../../gen/berth/v1/network_policy_pb.ts';
+import type { Network } from '../../../gen/berth/v1/pod_network_pb.ts';
 import type { PodDisruptionBudget, PriorityClass } from '../../../gen/berth/v1/scheduling_pb.ts';
 import { createStorageCaches, type StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import { createPodCache, type PodCache } from '../../../libs/model/pods/pod-table.ts';
@@ -15,6 +17,9 @@ export type SchedulerCaches = StorageCaches & {
   readonly namespaces: Informer<Namespace>;
   readonly priorityClasses: Informer<PriorityClass>;
   readonly budgets: Informer<PodDisruptionBudget>;
+  /** An attached cluster has a network of its own, and so neither of these. */
+  readonly networks?: Informer<Network>;
+  readonly policies?: Informer<NetworkPolicy>;
 };
 
 /** `origin` has the cluster's objects, and `podSource` its pods. */

@@ -10,6 +10,7 @@ import {
   toPlacementPod,
 } from '../../../libs/decisions/placement/pod.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
 import { indexClaimUsers } from '../../../libs/model/pods/claim-users.ts';
 import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -45,7 +46,7 @@ export function startStateSync(
   onChange: () => void,
 ): StateSync {
   const { signal, log } = term;
-  const { pods, offers, nodes, namespaces, priorityClasses, budgets } = caches;
+  const { pods, offers, nodes, namespaces, priorityClasses, budgets, networks, policies } = caches;
   const { state } = scheduler;
   /** These four are keyed by pod uid. */
   const sent = new Map<string, string>();
@@ -136,6 +137,11 @@ export function startStateSync(
     changed('sensitive');
   }
 
+  function readPolicy(key: string): void {
+    state.setPolicy(key, policies?.items.get(key));
+    changed();
+  }
+
   /** Pods wait in groups with equal requests. A claim's change alters its pods' requests, so they are read again. */
   function readStorage(object: StorageObject): void {
     const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
@@ -164,6 +170,8 @@ export function startStateSync(
   for (const name of namespaces.items.keys()) readNamespace(name);
   for (const name of nodes.items.keys()) readNode(name);
   for (const key of budgets.items.keys()) readBudget(key);
+  for (const key of policies?.items.keys() ?? []) readPolicy(key);
+  state.setNetwork(networks?.items.get(NETWORK_NAME));
   for (const record of [...pods.pods.values()].sort((a, b) => Number(a.entry.revision - b.entry.revision))) {
     readPod(record);
   }
@@ -171,6 +179,8 @@ export function startStateSync(
   offers.onChange((name) => nodes.items.has(name) && readNode(name), signal);
   namespaces.onChange(readNamespace, signal);
   budgets.onChange(readBudget, signal);
+  policies?.onChange(readPolicy, signal);
+  networks?.onChange((_name, network) => state.setNetwork(network) && changed(), signal);
   priorityClasses.onChange(readPriorities, signal);
   pods.onChange((_key, next, previous) => {
     if (previous && previous.metadata.uid !== next?.metadata.uid) forgetPod(previous.metadata.uid);

@@ -1,8 +1,7 @@
-import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
+import { addTo, getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import type { VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
 import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from '../../../libs/decisions/placement/disks/space.ts';
-import { addTo } from '../../../libs/decisions/placement/state/node-state.ts';
 
 /** Where a pod's volumes would go on each node that passed the filter. */
 export type PoolChoicesByNode = ReadonlyMap<string, readonly PoolChoice[]>;

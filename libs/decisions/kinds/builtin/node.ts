@@ -64,10 +64,10 @@ export const nodeDefinition = defineKind(kinds.Node, {
   },
   wideColumns: {
     ADDRESS: ({ status }) => status?.addresses[0]?.address,
-    SUBNET: ({ spec }) => spec?.podCidr,
     OS: ({ status }) => status?.nodeInfo && `${status.nodeInfo.operatingSystem}/${status.nodeInfo.architecture}`,
     VERSION: ({ status }) => status?.nodeInfo?.agentVersion,
     TAINTS: ({ spec }) => formatList(spec?.taints.map(({ key, effect }) => `${key}:${effect}`)),
+    SUBNET: ({ spec }) => spec?.podCidr,
   },
   columnsShowHealth: true,
 });

@@ -1,4 +1,5 @@
 import type { PodDisruptionBudget } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import { addTo } from '../../../basics/collections/maps.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
 import { anchorsOf } from '../../../model/resources/selector-index.ts';
 import { matchesSelector } from '../../../model/resources/selectors.ts';
@@ -6,7 +7,6 @@ import { resolveCount } from '../../../model/workloads/bounds.ts';
 import type { PlacementPod } from '../pod.ts';
 import { selectorId } from '../state/affinity-terms.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
-import { addTo } from '../state/node-state.ts';
 
 function covers(budget: PodDisruptionBudget, pod: PlacementPod): boolean {
   return metaOf(budget).namespace === pod.namespace && matchesSelector(budget.spec?.selector, pod.labels);

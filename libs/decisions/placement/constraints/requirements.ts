@@ -1,10 +1,9 @@
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { type Demand, demandOf } from '../../../model/pods/demand.ts';
-import { ISOLATED_PROCESS, OWNER_LABEL } from '../../../model/tenants/namespaces.ts';
+import { ISOLATED_PROCESS } from '../../../model/tenants/namespaces.ts';
 import { usesDisks } from '../../../model/volumes/claims.ts';
 import type { NodeCheck } from '../check.ts';
 import type { PlacementNode } from '../node.ts';
-
 import { isDaemon, type PlacementPod, type PlacementStrategy, workloadOf } from '../pod.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import { hasCapacity, type NodeState } from '../state/node-state.ts';
@@ -19,6 +18,7 @@ import {
   lessKept,
 } from './disk-rules.ts';
 import { eligibilityChecks, pinCheck, volumeAffinityCheck } from './eligibility.ts';
+import { podNetworkChecks } from './pod-network.ts';
 import type { PlacementRule, Preference, RuleSet } from './rule.ts';
 import { replicasApart, spreadRules } from './spread-rules.ts';
 import { toleratesCordon } from './taints.ts';
@@ -69,8 +69,7 @@ const ISOLATING: NodeCheck<PlacementNode> = {
 };
 
 function needsIsolating(state: ClusterState, { namespace, spec }: PlacementPod): boolean {
-  const isTenant = state.namespaces.get(namespace)?.[OWNER_LABEL] !== undefined;
-  return isTenant && [...spec.initContainers, ...spec.containers].some(({ image }) => image === '');
+  return state.isTenant(namespace) && [...spec.initContainers, ...spec.containers].some(({ image }) => image === '');
 }
 
 export function ignoresCordon(pod: PlacementPod): boolean {
@@ -84,7 +83,7 @@ function portRule(port: string): PlacementRule {
     topologyKey: undefined,
     easedByArrivals: false,
     cacheKey: () => port,
-    admits: (nodeState) => !nodeState.ports.has(port),
+    admits: (nodeState) => !nodeState.ports.clashWith(port),
     explain: () => ({ detail: `has host port ${port} in use`, remedy: `use a host port other than ${port}` }),
   };
 }
@@ -111,6 +110,7 @@ function compile(state: ClusterState, pod: PlacementPod, disks: DiskRequirements
       ...(ignoresCordon(pod) ? [] : [UNCORDONED]),
       ...eligibilityChecks(pod.spec),
       ...(needsIsolating(state, pod) ? [ISOLATING] : []),
+      ...podNetworkChecks(state, pod),
       ...(pod.volumeAffinity ?? []).map(volumeAffinityCheck),
     ],
     rules: [

@@ -1,10 +1,11 @@
 // Runs the scheduler's checks on every node, to say why a pod does not fit and what would make it fit.
+import { addTo } from '../../../basics/collections/maps.ts';
 import { describeBytes, formatBytes, formatMilli } from '../../../model/resources/quantity.ts';
 import type { CheckFailure, NodeCheck, NodeFit, RejectionReason } from '../check.ts';
 import { requirementsOf } from '../constraints/requirements.ts';
 import type { PlacementPod } from '../pod.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
-import { addTo, freeOn, type NodeState } from '../state/node-state.ts';
+import { freeOn, type NodeState } from '../state/node-state.ts';
 import { rewordForOwner } from './generated-pods.ts';
 
 const MEBIBYTE = 1024 * 1024;

@@ -1,5 +1,7 @@
 import { create, type DescMessage, isMessage, type MessageShape } from '@bufbuild/protobuf';
 import { NamespaceSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { NetworkPolicySchema } from '../../../../gen/berth/v1/network_policy_pb.ts';
+import { NetworkSchema } from '../../../../gen/berth/v1/pod_network_pb.ts';
 import { type Pod, PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { PodDisruptionBudgetSchema } from '../../../../gen/berth/v1/scheduling_pb.ts';
 import { PersistentVolumeClaimSchema } from '../../../../gen/berth/v1/volume_pb.ts';
@@ -102,6 +104,8 @@ export function* preview(input: PreviewInput): Generator<void, Preview> {
   const { state } = scheduler;
   for (const { name, labels } of objectsOf(objects, NamespaceSchema).map(metaOf)) state.setNamespace(name, labels);
   for (const budget of objectsOf(objects, PodDisruptionBudgetSchema)) state.budgets.set(keyOf(metaOf(budget)), budget);
+  for (const network of objectsOf(objects, NetworkSchema)) state.setNetwork(network);
+  for (const policy of objectsOf(objects, NetworkPolicySchema)) state.setPolicy(keyOf(metaOf(policy)), policy);
   for (const object of objects.filter(isStorageObject)) state.disks.set(object);
 
   const cluster = new PreviewCluster(scheduler, input.existingPods);

@@ -2,6 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { type Node, NodeSchema, NodeStatusSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { type Pod, PodSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { PriorityClassSchema } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import { POD_NETWORK } from '../../../model/network/addresses.ts';
 import { isFinal } from '../../../model/pods/pod-record.ts';
 import type { AnyObject } from '../../../model/resources/kinds.ts';
 import { findCondition, metaOf } from '../../../model/resources/metadata.ts';
@@ -29,7 +30,7 @@ function fromNodeManifest(node: Node): PlacementNode {
   const { capacity, allocatable, runtimes = [], conditions } = node.status ?? {};
   const offered = create(NodeStatusSchema, {
     allocatable: { pods: DEFAULT_POD_LIMIT, ...capacity, ...allocatable },
-    runtimes: runtimes.length > 0 ? runtimes : ['process', 'container', ISOLATED_PROCESS],
+    runtimes: runtimes.length > 0 ? runtimes : ['process', 'container', ISOLATED_PROCESS, POD_NETWORK],
   });
   const offering = (findCondition(conditions, 'Ready')?.status ?? 'True') === 'True';
   return { ...toPlacementNode(node, offered), offering };

@@ -36,7 +36,14 @@ function signatureOf(pod: PlacementPod): string {
   const id = JSON.stringify([
     [pod.namespace, pod.labels, pod.priority, pod.mayPreempt, pod.requiredNode, isDaemon(pod)],
     [[...amounts], hostPorts, [...spec.initContainers, ...spec.containers].map(({ image }) => image === '')],
-    [spec.nodeName, spec.nodeSelector, spec.affinity, spec.tolerations, spec.topologySpreadConstraints],
+    [
+      spec.hostNetwork,
+      spec.nodeName,
+      spec.nodeSelector,
+      spec.affinity,
+      spec.tolerations,
+      spec.topologySpreadConstraints,
+    ],
     pod.volumeAffinity ?? [],
     spec.constraints.length > 0 && [spec.constraints, pod.app, pod.replaces],
   ]);

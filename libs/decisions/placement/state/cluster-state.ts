@@ -1,8 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { NetworkPolicy } from '../../../../gen/berth/v1/network_policy_pb.ts';
+import type { Network } from '../../../../gen/berth/v1/pod_network_pb.ts';
 import type { PodDisruptionBudget } from '../../../../gen/berth/v1/scheduling_pb.ts';
-import { addToGroup, getOrAdd } from '../../../basics/collections/maps.ts';
-import { own } from '../../../model/resources/metadata.ts';
+import { addTo, addToGroup, getOrAdd } from '../../../basics/collections/maps.ts';
+import { confinesTenants } from '../../../model/network/needs.ts';
+import { own, splitKey } from '../../../model/resources/metadata.ts';
 import type { Labels } from '../../../model/resources/selectors.ts';
+import { OWNER_LABEL } from '../../../model/tenants/namespaces.ts';
 import { usesDisks } from '../../../model/volumes/claims.ts';
 import { totalOf } from '../disks/kept-capacity.ts';
 import { DiskLedger } from '../disks/ledger.ts';
@@ -11,7 +15,7 @@ import type { PlacementNode } from '../node.ts';
 import type { PlacementPod, PlacementStrategy } from '../pod.ts';
 import { PlacedTerms } from './affinity-terms.ts';
 import type { PlacedPod } from './node-state.ts';
-import { addTo, charge, createNodeState, type NodeState, setKept } from './node-state.ts';
+import { charge, createNodeState, type NodeState, setKept } from './node-state.ts';
 import { createPodCounters, type PodCounters } from './pod-counters.ts';
 
 /** The counters are rebuilt after this many have been added, which drops those of deleted workloads. */
@@ -44,6 +48,9 @@ export class ClusterState {
   readonly priorities = new Map<number, number>();
   readonly placedTerms = new PlacedTerms();
   podCounters: PodCounters = createPodCounters(this.placed);
+  #network: Network | undefined;
+  /** By namespace, then name. */
+  readonly #policies = new Map<string, Map<string, NetworkPolicy>>();
   readonly #unknown = new Map<string, NodeState>();
   readonly #derived = new Map<Derivation<unknown>, unknown>();
   #stale = false;
@@ -87,6 +94,35 @@ export class ClusterState {
     if (labels) this.namespaces.set(name, labels);
     else this.namespaces.delete(name);
     this.#recount();
+  }
+
+  isTenant(namespace: string): boolean {
+    return this.namespaces.get(namespace)?.[OWNER_LABEL] !== undefined;
+  }
+
+  get network(): Network | undefined {
+    return this.#network;
+  }
+
+  /** Returns whether that changes where any pod may run. */
+  setNetwork(network: Network | undefined): boolean {
+    const matters = confinesTenants(network) !== confinesTenants(this.#network);
+    this.#network = network;
+    this.#stale ||= matters;
+    return matters;
+  }
+
+  policiesIn(namespace: string): Iterable<NetworkPolicy> {
+    return this.#policies.get(namespace)?.values() ?? [];
+  }
+
+  setPolicy(key: string, policy: NetworkPolicy | undefined): void {
+    const { namespace, name } = splitKey(key);
+    const policies = getOrAdd(this.#policies, namespace, () => new Map());
+    if (policy) policies.set(name, policy);
+    else policies.delete(name);
+    if (policies.size === 0) this.#policies.delete(namespace);
+    this.#stale = true;
   }
 
   /** Charges the pod to a node, whether or not it fits, in place of any earlier version of it. */
@@ -151,6 +187,8 @@ export class ClusterState {
     const copy = new ClusterState(this.strategy, { disks, diskAntiAffinity: this.diskAntiAffinity });
     for (const { node } of this.nodes.values()) copy.setNode(node);
     for (const [name, labels] of this.namespaces) copy.namespaces.set(name, labels);
+    copy.#network = this.#network;
+    for (const [name, policies] of this.#policies) copy.#policies.set(name, new Map(policies));
     for (const [key, budget] of this.budgets) copy.budgets.set(key, budget);
     for (const { pod, nodeState } of this.placed.values()) copy.place(pod, nodeState.node.name);
     return copy;

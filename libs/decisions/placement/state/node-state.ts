@@ -1,4 +1,6 @@
+import { addTo } from '../../../basics/collections/maps.ts';
 import { type Amounts, demandOf } from '../../../model/pods/demand.ts';
+import { HeldPorts } from '../../../model/pods/host-ports.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod } from '../pod.ts';
 
@@ -16,8 +18,7 @@ export interface NodeState {
   readonly used: Map<string, number>;
   /** Capacity kept for stopped pods whose volumes are on this node. */
   kept: Amounts;
-  /** Host ports, with the number of pods that hold each. */
-  readonly ports: Map<string, number>;
+  readonly ports: HeldPorts;
   /** The sum of requests, with a nominal amount for each pod that has none. */
   readonly nominal: { cpu: number; memory: number };
   /** The node adds itself to each of these sets whenever its pods or its disks change. */
@@ -31,15 +32,15 @@ export interface PlacedPod {
 
 export function createNodeState(node: PlacementNode): NodeState {
   const nominal = { cpu: 0, memory: 0 };
-  return { node, pods: new Set(), used: new Map(), kept: NOTHING, ports: new Map(), nominal, watchers: new Set() };
-}
-
-/** Adds to a count and returns the new value. A count that reaches zero is deleted. */
-export function addTo<Key>(counts: Map<Key, number>, key: Key, change: number): number {
-  const count = (counts.get(key) ?? 0) + change;
-  if (count === 0) counts.delete(key);
-  else counts.set(key, count);
-  return count;
+  return {
+    node,
+    pods: new Set(),
+    used: new Map(),
+    kept: NOTHING,
+    ports: new HeldPorts(),
+    nominal,
+    watchers: new Set(),
+  };
 }
 
 export function charge(nodeState: NodeState, pod: PlacementPod, sign: 1 | -1): void {
@@ -47,7 +48,7 @@ export function charge(nodeState: NodeState, pod: PlacementPod, sign: 1 | -1): v
   if (sign > 0) nodeState.pods.add(pod);
   else nodeState.pods.delete(pod);
   for (const [resource, amount] of amounts) addTo(nodeState.used, resource, sign * amount);
-  for (const port of hostPorts) addTo(nodeState.ports, port, sign);
+  nodeState.ports.charge(hostPorts, sign);
   nodeState.nominal.cpu += sign * (amounts.get('cpu') ?? NOMINAL_MILLI_CPU);
   nodeState.nominal.memory += sign * (amounts.get('memory') ?? NOMINAL_MEMORY_BYTES);
   for (const changed of nodeState.watchers) changed.add(nodeState);

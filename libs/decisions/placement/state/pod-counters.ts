@@ -1,9 +1,8 @@
-import { addToGroup, getOrAdd, removeFromGroup } from '../../../basics/collections/maps.ts';
+import { addTo, addToGroup, getOrAdd, removeFromGroup } from '../../../basics/collections/maps.ts';
 import { own } from '../../../model/resources/metadata.ts';
 import { type Anchor, createSelectorIndex } from '../../../model/resources/selector-index.ts';
 import { gangOf, type PlacementPod } from '../pod.ts';
-import type { PlacedPod } from './node-state.ts';
-import { addTo, type NodeState } from './node-state.ts';
+import type { NodeState, PlacedPod } from './node-state.ts';
 
 /** The nodes whose pods count. */
 export interface NodeScope {

@@ -10,6 +10,7 @@ import { diskUserOf } from '../../../../libs/client/kubernetes/local-disks.ts';
 import { type KubePod, kubeKey, pathOf } from '../../../../libs/client/kubernetes/objects.ts';
 import { mayRunOn } from '../../../../libs/decisions/placement/constraints/eligibility.ts';
 import { demandOf, parseAmounts } from '../../../../libs/model/pods/demand.ts';
+import { hostPortsClash } from '../../../../libs/model/pods/host-ports.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Bus, BusMessage } from '../../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../../libs/transport/bus/subjects.ts';
@@ -39,7 +40,7 @@ function shortageOn(node: Node, { template }: PublishedPod, residents: Iterable<
   for (const resident of residents) {
     const held = demandOf(resident.template.spec);
     for (const [resource, amount] of held.amounts) free.set(resource, (free.get(resource) ?? 0) - amount);
-    const port = held.hostPorts.find((each) => hostPorts.includes(each));
+    const port = held.hostPorts.find((each) => hostPorts.some((wanted) => hostPortsClash(wanted, each)));
     if (port) return `port ${port} is taken there`;
   }
   const [resource] = [...amounts].find(([name, amount]) => amount > (free.get(name) ?? 0)) ?? [];
