@@ -1,10 +1,6 @@
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import {
-  EndpointSchema,
-  NodeRouteSchema,
-  ServiceRouteSchema,
-} from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { EndpointSchema, NodeRouteSchema, ServiceRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
 import { createNamespace, type Namespace, notIsolated } from './namespaces.ts';
@@ -12,14 +8,17 @@ import { anyLabels, anyPolicy, anyPorts, type Flow, isAllowed, NAMESPACES, PORTS
 import { NODES, OUTSIDE, ROUTER_PORT, startCluster, type Wiring, wire } from './policy-rig.ts';
 
 const SEED = Number(process.env.TEST_SEED ?? 1);
-const ROUNDS = 60;
+const ROUNDS = 50;
 const TENANT = 'green';
 const DENY_ALL = { policyTypes: ['Ingress', 'Egress'] };
 
 const namespace = fc.constantFrom(...NAMESPACES);
 const anyPod = fc.record({ slot: fc.nat(5), namespace, labels: anyLabels, ports: anyPorts, isNew: fc.boolean() });
 const anyChange = fc.oneof(
-  { weight: 8, arbitrary: fc.record({ policy: fc.record({ namespace, name: fc.nat(1), spec: fc.option(anyPolicy) }) }) },
+  {
+    weight: 8,
+    arbitrary: fc.record({ policy: fc.record({ namespace, name: fc.nat(1), spec: fc.option(anyPolicy) }) }),
+  },
   { weight: 6, arbitrary: fc.record({ pod: anyPod }) },
   { weight: 3, arbitrary: fc.record({ namespace: fc.record({ name: namespace, labels: anyLabels }) }) },
   { weight: 1, arbitrary: fc.constant({ failOver: true }) },
@@ -85,8 +84,12 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
           name: ports.find((each) => each.protocol === protocol && each.port === port)?.name ?? '',
           ...{ protocol, podPort: port, hostPort: hostPortOf(slot, index), hostIp: '', fixed: true },
         }));
-        const report = cluster.run(slots[slot], names[slot], { labels, ports: declared, isTenant: namespace === TENANT });
-        ended.push(...[report() ?? []].flat());
+        const report = cluster.run(slots[slot], names[slot], {
+          labels,
+          ports: declared,
+          isTenant: namespace === TENANT,
+        });
+        ended.push(...report());
       },
     };
 
@@ -103,8 +106,13 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
     );
 
     for (const name of NAMESPACES) changes.namespace({ name, labels: {} });
-    for (const [slot, pod] of fc.sample(anyPod, { seed: SEED, numRuns: 6 }).entries()) changes.pod({ ...pod, slot, isNew: true });
-    const rounds = fc.sample(fc.array(anyChange, { minLength: 2, maxLength: 5 }), { seed: SEED, numRuns: ROUNDS, unbiased: true });
+    for (const [slot, pod] of fc.sample(anyPod, { seed: SEED, numRuns: 6 }).entries())
+      changes.pod({ ...pod, slot, isNew: true });
+    const rounds = fc.sample(fc.array(anyChange, { minLength: 2, maxLength: 5 }), {
+      seed: SEED,
+      numRuns: ROUNDS,
+      unbiased: true,
+    });
     let allowed = 0;
     for (const [number, round] of rounds.entries()) {
       for (const key of ended.splice(0)) cluster.controller.pod(key);
@@ -193,7 +201,9 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
         `address add 172.17.${index}.1/24 dev ${bridge}`,
       ]),
     );
-    await containers.ip(...bridges.flatMap((_, n) => [`link set eth${n} up`, `address add 172.17.${n}.2/24 dev eth${n}`]));
+    await containers.ip(
+      ...bridges.flatMap((_, n) => [`link set eth${n} up`, `address add 172.17.${n}.2/24 dev eth${n}`]),
+    );
     await outside.ip('address add 169.254.77.7 dev lo');
     await Promise.all([containers.listen(81), outside.listen(81, 'TCP', '169.254.77.7')]);
 

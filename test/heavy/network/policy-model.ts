@@ -46,12 +46,18 @@ function matches({ matchLabels = {}, matchExpressions = [] }, labels: Labels): b
 }
 
 function isInBlock(address: string, cidr: string): boolean {
-  const bits = (text: string) => text.split('.').reduce((all, octet) => all + Number(octet).toString(2).padStart(8, '0'), '');
+  const bits = (text: string) =>
+    text.split('.').reduce((all, octet) => all + Number(octet).toString(2).padStart(8, '0'), '');
   const [first, length] = cidr.split('/');
   return !cidr.includes(':') && bits(address).startsWith(bits(first).slice(0, Number(length)));
 }
 
-function peerMatches(world: World, home: string, { podSelector, namespaceSelector, ipBlock }, address: string): boolean {
+function peerMatches(
+  world: World,
+  home: string,
+  { podSelector, namespaceSelector, ipBlock },
+  address: string,
+): boolean {
   if (ipBlock) return isInBlock(address, ipBlock.cidr) && !ipBlock.except.some((cidr) => isInBlock(address, cidr));
   const pod = world.pods.get(address);
   if (pod === undefined || !matches(podSelector ?? {}, pod.labels)) return false;
@@ -73,7 +79,9 @@ function passes(world: World, type: 'Ingress' | 'Egress', flow: Flow): boolean {
   if (pod === undefined) return true;
   const isolating = [...world.policies].flatMap(([key, spec]) => {
     const types = spec.policyTypes ?? (spec.egress.length > 0 ? ['Ingress', 'Egress'] : ['Ingress']);
-    return key.startsWith(`${pod.namespace}/`) && types.includes(type) && matches(spec.podSelector, pod.labels) ? spec : [];
+    return key.startsWith(`${pod.namespace}/`) && types.includes(type) && matches(spec.podSelector, pod.labels)
+      ? spec
+      : [];
   });
   const allows = (rule): boolean => {
     const peers = rule.from ?? rule.to;
@@ -96,7 +104,11 @@ export const anyLabels = fc.record({ app: value, tier: value }, { requiredKeys: 
 
 function selectorOf(key: fc.Arbitrary<string>, value: fc.Arbitrary<string>) {
   const requirement = fc.oneof(
-    fc.record({ key, operator: fc.constantFrom('In', 'NotIn'), values: fc.array(value, { minLength: 1, maxLength: 2 }) }),
+    fc.record({
+      key,
+      operator: fc.constantFrom('In', 'NotIn'),
+      values: fc.array(value, { minLength: 1, maxLength: 2 }),
+    }),
     fc.record({ key, operator: fc.constantFrom('Exists', 'DoesNotExist') }),
   );
   return fc.oneof(
@@ -118,7 +130,9 @@ const BLOCKS = {
   '::/0': ['fd00::/8'],
 };
 const ipBlock = fc.oneof(
-  ...Object.entries(BLOCKS).map(([cidr, holes]) => fc.record({ cidr: fc.constant(cidr), except: few(fc.constantFrom(...holes), 2) })),
+  ...Object.entries(BLOCKS).map(([cidr, holes]) =>
+    fc.record({ cidr: fc.constant(cidr), except: few(fc.constantFrom(...holes), 2) }),
+  ),
 );
 const peers = few(
   fc.oneof(

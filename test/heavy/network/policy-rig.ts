@@ -58,7 +58,11 @@ export async function wire() {
       ]),
     );
     await Promise.all([
-      outside.ip(`link set lan${index} up`, `address add ${uplink}/30 dev lan${index}`, `address add ${OUTSIDE[index]} dev lo`),
+      outside.ip(
+        `link set lan${index} up`,
+        `address add ${uplink}/30 dev lan${index}`,
+        `address add ${OUTSIDE[index]} dev lo`,
+      ),
       ...own.map(({ ip, address }) =>
         ip('link set eth0 up', `address add ${address} dev eth0`, `route add default via ${gateway} dev eth0 onlink`),
       ),
@@ -133,7 +137,7 @@ export function startCluster({ machines }: Wiring) {
     agents,
     failOver,
     write: (key: string, value: Uint8Array | undefined) => publisher.write(key, value),
-    /** Changes the slot's pod, or replaces it if `key` is another. The controller hears of it when the result is called. */
+    /** Changes the slot's pod, or replaces it if `key` is another. The result reports its status, and lists any pod that it replaced. */
     run(slot: Slot, key: string, { labels = {}, ports = [], isTenant = false } = {}) {
       const { machine, address, link } = slot;
       const [namespace, name] = key.split('/');
@@ -144,7 +148,7 @@ export function startCluster({ machines }: Wiring) {
       agents[machine].setPod(key, { uid: key, namespace, name, labels, ports, isTenant, node, address, link });
       return () => {
         controller.pod(key, { node, labels, address, ports });
-        return ended;
+        return ended ? [ended] : [];
       };
     },
     async commit() {

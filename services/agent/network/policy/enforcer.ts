@@ -65,12 +65,13 @@ export function createEnforcer(table: Pick<Table, 'put'>, view: MachineView): En
     table.put(`pod/${pod.uid}`, podChains(pod, new Map([...policies].filter(([, policy]) => selects(policy, pod)))));
   }
 
-  /** Adds the chains that the namespace's pods have come to need, and removes those that none needs any more. */
-  function putSharedChains(name: string, namespace: LocalNamespace): void {
+  /** Adds the chains that the changed pod has come to need, and removes those that none needs any more. */
+  function putSharedChains(name: string, namespace: LocalNamespace, changed: AttachedPod | undefined): void {
     const pods = [...namespace.pods.values()];
     for (const [key, policy] of namespace.policies) {
-      const isNeeded = pods.some((pod) => selects(policy, pod));
-      if (isNeeded === namespace.enforced.has(key)) continue;
+      const wasNeeded = namespace.enforced.has(key);
+      const isNeeded = wasNeeded ? pods.some((pod) => selects(policy, pod)) : !!changed && selects(policy, changed);
+      if (isNeeded === wasNeeded) continue;
       namespace.enforced[isNeeded ? 'add' : 'delete'](key);
       putPolicy(key, isNeeded ? policy : undefined);
     }
@@ -96,7 +97,7 @@ export function createEnforcer(table: Pick<Table, 'put'>, view: MachineView): En
       namespace.pods.delete(uid);
       table.put(`pod/${uid}`, undefined);
     }
-    putSharedChains(name, namespace);
+    putSharedChains(name, namespace, pod);
     sets.podChanged(uid);
     if (namespace.pods.size === 0) namespaces.delete(name);
   }

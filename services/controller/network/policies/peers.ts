@@ -27,12 +27,12 @@ function podAddressOf({ status }: PodRecord, node: Node | undefined): string {
 
 function portsOf({ status }: PodRecord, address: string): PeerPort[] {
   const declared = containerStatusesOf(status).flatMap(({ ports }) => ports);
-  const nodeAddress = status?.hostIp ?? '';
-  return declared.flatMap(({ name, containerPort, podPort, hostPort, ...rest }): PeerPort[] => {
+  return declared.flatMap(({ name, containerPort, podPort, hostPort, hostIp, ...rest }): PeerPort[] => {
     const protocol = rest.protocol || 'TCP';
     if (podPort > 0) return address && name ? [{ name, protocol, address, port: podPort }] : [];
-    if (hostPort <= 0 || !isIPv4(nodeAddress)) return [];
-    return [{ name, protocol, address: nodeAddress, port: hostPort, declared: containerPort }];
+    const host = (isIPv4(hostIp) && hostIp !== '0.0.0.0' ? hostIp : status?.hostIp) ?? '';
+    if (hostPort <= 0 || !isIPv4(host)) return [];
+    return [{ name, protocol, address: host, port: hostPort, declared: containerPort }];
   });
 }
 

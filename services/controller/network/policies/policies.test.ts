@@ -94,7 +94,9 @@ test("nodes learn only the namespaces' labels that a policy asks about, and a na
   const name = 'kubernetes.io/metadata.name';
   namespace('b', { labels: { [name]: 'a', other: 'x' } });
   policy('a/p', from({ namespaceSelector: { matchLabels: { [name]: 'a' } } }));
-  expect(fromBinary(NamespaceLabelsSchema, entries.get(policyKeys.namespaceLabels('b'))).labels).toEqual({ [name]: 'b' });
+  expect(fromBinary(NamespaceLabelsSchema, entries.get(policyKeys.namespaceLabels('b'))).labels).toEqual({
+    [name]: 'b',
+  });
   policy('a/p');
   expect(entries.size).toBe(0);
 });
