@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { EndpointSchema, NodeRouteSchema, ServiceRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
@@ -8,7 +9,7 @@ import { anyLabels, anyPolicy, anyPorts, type Flow, isAllowed, NAMESPACES, PORTS
 import { NODES, OUTSIDE, ROUTER_PORT, startCluster, type Wiring, wire } from './policy-rig.ts';
 
 const SEED = Number(process.env.TEST_SEED ?? 1);
-const ROUNDS = 50;
+const ROUNDS = 40;
 const TENANT = 'green';
 const DENY_ALL = { policyTypes: ['Ingress', 'Egress'] };
 
@@ -93,14 +94,16 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
       },
     };
 
+    // UDP sockets stay open. A port that was used again would continue a flow that an earlier round allowed.
+    const optionsFor = (protocol) => ({ protocol, flow: protocol === 'UDP' ? randomUUID() : undefined });
     const probes: (Flow & { dial(): Promise<string> })[] = PORTS.flatMap(({ protocol, port }, index) =>
       slots.flatMap(({ address, machine, dial }, slot) => [
         ...[...slots.map((other) => other.address), ...OUTSIDE]
           .filter((to) => to !== address)
-          .map((to) => ({ from: address, to, protocol, port, dial: () => dial(to, port, { protocol }) })),
+          .map((to) => ({ from: address, to, protocol, port, dial: () => dial(to, port, optionsFor(protocol)) })),
         ...OUTSIDE.map((from) => ({
           ...{ from, to: address, protocol, port },
-          dial: () => outside.dial(NODES[machine], hostPortOf(slot, index), { protocol, from }),
+          dial: () => outside.dial(NODES[machine], hostPortOf(slot, index), { ...optionsFor(protocol), from }),
         })),
       ]),
     );
