@@ -22,6 +22,7 @@ import { createMembership } from './protocol/membership.ts';
 import { createOfferSender } from './protocol/offers.ts';
 import { followSnapshots } from './protocol/snapshots.ts';
 import { createStatusReporter } from './protocol/status-reporter.ts';
+import type { Runtimes } from './runtimes/runtime.ts';
 import type { AgentSettings } from './settings.ts';
 import { shareEngineOf } from './system/as-root.ts';
 
@@ -45,7 +46,16 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const { api, apiAt, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
 
   const common = { ...facts, folder, api, log, settings };
-  const opening = openPodNetwork({ ...common, node: name, home, bus, repairPeriodMs: settings.heartbeat });
+  let runtimes: Runtimes | undefined;
+  const engineSocket = (): string | undefined => runtimes?.get('container')?.socket;
+  const opening = openPodNetwork({
+    ...common,
+    node: name,
+    home,
+    bus,
+    engineSocket,
+    repairPeriodMs: settings.heartbeat,
+  });
   const disks = await openDisks({
     ...common,
     mayRun: (uid) => opened.pods.mayRun(uid),
@@ -55,6 +65,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const network = await opening;
   const opened: OpenNode = await openNode({ ...common, disks, network, report: reporter.report }, bus);
   const { node, pods } = opened;
+  runtimes = node.runtimes;
   shareEngineOf(node);
   const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);
   pods.release();

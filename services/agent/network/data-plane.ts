@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { createScope } from '../../../libs/basics/async/wait.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { formatCidr } from '../../../libs/basics/net/ipv4.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { trimmedLines } from '../../../libs/basics/text/trim.ts';
 import type { RouteChanges, RouteTable } from '../../../libs/model/routes/route-table.ts';
 import type { Allocations } from './allocations.ts';
 import { type DnsServer, startDnsServer } from './dns/server.ts';
-import type { Ownership } from './host/ownership.ts';
-import { claimForwarding, enableForwarding } from './host/sysctls.ts';
+import { enableForwarding } from './host/sysctls.ts';
 import type { KernelState } from './links/kernel-state.ts';
 import type { WantedLinks } from './links/link-plan.ts';
 import { syncMachineLinks } from './links/machine-links.ts';
@@ -18,12 +18,11 @@ import { openRules } from './rules/rules.ts';
 import { createSharedRun } from './shared-run.ts';
 
 /** Everything that the machine's network is derived from, but for Services, policies and pods. */
-export interface MachineConfig extends WantedLinks, Pick<MachineView, 'network' | 'router'> {}
+export interface MachineConfig extends WantedLinks, Pick<MachineView, 'network' | 'router' | 'ownsForwarding'> {}
 
 export interface DataPlaneOptions {
   readonly routes: RouteTable;
   readonly allocations: Allocations;
-  readonly ownership: Ownership;
   readonly log: Logger;
   syncWireguard(peers: readonly Peer[]): Promise<void>;
   onProblems(): void;
@@ -33,6 +32,8 @@ export interface DataPlaneOptions {
 export interface DataPlane {
   readonly pods: PodLinks;
   view(): MachineView;
+  /** The node's subnet, once its gateway, its routes and DNS have been set up. */
+  subnetOf(node: string): string | undefined;
   /** Makes the kernel agree with the config. Fails if the rules are not in force. One call at a time. */
   apply(config: MachineConfig, kernel: KernelState): Promise<void>;
   routesChanged(changes: RouteChanges): void;
@@ -41,9 +42,8 @@ export interface DataPlane {
   close(): Promise<void>;
 }
 
-export async function openDataPlane(first: MachineConfig, options: DataPlaneOptions): Promise<DataPlane> {
-  const { routes, allocations, ownership, log, syncWireguard, onProblems } = options;
-  const ownsForwardingAtFirst = await claimForwarding(ownership);
+export function createDataPlane(first: MachineConfig, options: DataPlaneOptions): DataPlane {
+  const { routes, allocations, log, syncWireguard, onProblems } = options;
   const scope = createScope();
   const rules = openRules({ log, onProblems });
   const problems = { links: [] as string[], pods: [] as string[], dns: [] as string[] };
@@ -51,6 +51,7 @@ export async function openDataPlane(first: MachineConfig, options: DataPlaneOpti
   let dns: (DnsServer & { readonly gateway: string }) | undefined;
   let maintenance: Promise<void> | undefined;
   let nodesChanged = false;
+  let ready: MachineView['subnets'] = [];
 
   const pods: PodLinks = createPodLinks({
     allocations,
@@ -62,8 +63,8 @@ export async function openDataPlane(first: MachineConfig, options: DataPlaneOpti
     },
   });
 
-  function viewOf(config: MachineConfig, ownsForwarding: boolean): MachineView {
-    const { network, podRange, serviceRange, subnets, gateway, router, peers } = config;
+  function viewOf(config: MachineConfig): MachineView {
+    const { network, podRange, serviceRange, subnets, gateway, router, ownsForwarding, peers } = config;
     const overlay = {
       vxlanPeers: machinesOf(vxlanPeersOf(peers)),
       wireguardPeers: machinesOf(wireguardPeersOf(peers)),
@@ -73,7 +74,7 @@ export async function openDataPlane(first: MachineConfig, options: DataPlaneOpti
   }
 
   // The saved pods are in the first view, so the first commit replaces the table with one that is the same.
-  let view = viewOf(first, ownsForwardingAtFirst);
+  let view = viewOf(first);
   rules.viewChanged(view);
 
   async function syncDns(): Promise<void> {
@@ -97,8 +98,12 @@ export async function openDataPlane(first: MachineConfig, options: DataPlaneOpti
   return {
     pods,
     view: () => view,
+    subnetOf(node) {
+      const local = ready.find((each) => each.node === node);
+      return local && formatCidr(local.subnet);
+    },
     async apply(config, kernel) {
-      const next = viewOf(config, await claimForwarding(ownership));
+      const next = viewOf(config);
       mtu = config.mtu;
       if (nodesChanged || !isDeepStrictEqual(next, view)) {
         nodesChanged = false;
@@ -111,6 +116,7 @@ export async function openDataPlane(first: MachineConfig, options: DataPlaneOpti
       problems.links = await syncMachineLinks(config, kernel, syncWireguard);
       enableForwarding();
       await syncDns();
+      ready = config.subnets;
       problems.pods = await pods.sync(kernel);
     },
     routesChanged(changes) {

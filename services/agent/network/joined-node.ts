@@ -46,7 +46,8 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
     return Boolean(condition());
   }
 
-  const isEnabled = (): boolean => routes.table.network()?.mode === 'Enabled' && !machine.facts()?.overlap;
+  const isUsable = (): boolean => machine.facts() !== undefined && !machine.facts()?.obstacle;
+  const isEnabled = (): boolean => routes.table.network()?.mode === 'Enabled' && isUsable();
   const ownSubnet = (): NodeAllocation | undefined => allocations.nodes.get(node);
   const takesPods = (): boolean => isEnabled() && Boolean(ownSubnet() && routes.table.nodes.get(node)?.subnet);
   const publishesPorts = (): boolean => routes.table.network()?.publishesPorts ?? false;
@@ -60,26 +61,27 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
   /** Undefined unless it serves this node's subnet. */
   function dataPlane(): DataPlane | undefined {
     const found = machine.dataPlane();
-    return found?.view().subnets.some((local) => local.node === node) ? found : undefined;
+    const subnet = found?.subnetOf(node);
+    return subnet !== undefined && subnet === ownSubnet()?.subnet ? found : undefined;
   }
 
   async function setUp(): Promise<DataPlane> {
     if (!dataPlane() || !linkExists(NODE_LINK)) await machine.reconcile();
     const found = linkExists(NODE_LINK) ? dataPlane() : undefined;
-    return found ?? refuse(machine.facts()?.overlap ?? machine.problems()[0] ?? 'the pod network is not set up');
+    return found ?? refuse(machine.facts()?.obstacle ?? machine.problems()[0] ?? 'the pod network is not set up');
   }
 
   function describe(): ReturnType<PodNetwork['describe']> {
-    const { overlap, linkMtu, router } = machine.facts() ?? {};
+    const { obstacle, linkMtu, router } = machine.facts() ?? {};
     const isSetUp = dataPlane() !== undefined;
     const status = create(NodeNetworkSchema, {
       ...machine.wireguard,
       ...machine.reachability(),
-      lacking: machine.facts() === undefined ? machine.failure() : isSetUp ? '' : overlap,
+      lacking: machine.facts() === undefined ? machine.failure() : isSetUp ? '' : obstacle,
       subnet: isSetUp ? ownSubnet()?.subnet : '',
       mtu: linkMtu,
       routerPorts: router && !/^(127\.|::1$|localhost$)/.test(router.host) ? [...router.ports] : [],
-      problems: [...(overlap && isSetUp ? [overlap] : []), ...machine.problems()],
+      problems: [...(obstacle && isSetUp ? [obstacle] : []), ...machine.problems()],
     });
     return { status: hasPassed() ? status : undefined, takesPods: takesPods() };
   }
@@ -101,9 +103,11 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
   }
 
   async function release(uid: string): Promise<void> {
-    if (allocationOf(uid) === undefined) return;
-    await detach(uid);
+    const allocation = allocationOf(uid);
+    if (allocation === undefined) return;
+    // Forgotten first, so that an attach that is waiting its turn is refused.
     allocations.pods.delete(uid);
+    await machine.dataPlane()?.pods.detach(allocation);
     await allocations.save();
   }
 
@@ -126,8 +130,8 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
     },
     async reserve(pod, signal) {
       await until(hasPassed, signal);
-      await until(() => ownSubnet() || machine.facts()?.overlap, signal, SUBNET_WAIT_MS);
-      const subnet = ownSubnet() ?? refuse(machine.facts()?.overlap ?? `the cluster has given ${node} no subnet`);
+      await until(() => ownSubnet() || machine.facts()?.obstacle, signal, SUBNET_WAIT_MS);
+      const subnet = ownSubnet() ?? refuse(machine.facts()?.obstacle ?? `the cluster has given ${node} no subnet`);
       update(pod);
       const { address } = allocationOf(pod.uid) ?? allocations.allocate(subnet, pod);
       await Promise.all([allocations.save(), setUp()]);

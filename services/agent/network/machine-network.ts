@@ -8,10 +8,10 @@ import { openRoutesCache, type RoutesCache } from '../../../libs/model/routes/ro
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import { type Allocations, openAllocations } from './allocations.ts';
-import { networkFolder, type Ownership } from './host/ownership.ts';
+import { networkFolder } from './host/ownership.ts';
 import { createReachability, PATIENCE_MS, type Reachability } from './links/reachability.ts';
 import { createWireguardSync, loadKeyPair } from './links/wireguard.ts';
-import { createReconciler, type Reconciler } from './reconciler.ts';
+import { createReconciler, type Reconciler, type ReconcilerOptions } from './reconciler.ts';
 import { createSharedRun } from './shared-run.ts';
 
 /** A pass reads every route, so a machine with many looks them over less often. */
@@ -27,6 +27,10 @@ export interface MachineOptions {
   readonly repairPeriodMs: number;
   /** How long a peer may be silent before it is reported. */
   readonly patienceMs?: number;
+}
+
+export interface MachineCapability extends Pick<ReconcilerOptions, 'ownership' | 'engineLacking'> {
+  readonly wireguardLacking: string | undefined;
 }
 
 export interface MachineNode {
@@ -57,7 +61,7 @@ export interface MachineNetwork extends Pick<Reconciler, 'facts' | 'dataPlane'> 
 
 export async function openMachineNetwork(
   { home, address, bus, log, repairPeriodMs, patienceMs = PATIENCE_MS }: MachineOptions,
-  { ownership, wireguardLacking = '' }: { ownership: Ownership; wireguardLacking: string | undefined },
+  { ownership, wireguardLacking = '', engineLacking }: MachineCapability,
 ): Promise<MachineNetwork> {
   const folder = networkFolder(home);
   const nodes = new Map<string, MachineNode>();
@@ -83,7 +87,7 @@ export async function openMachineNetwork(
   const wireguardKey = wireguardLacking ? undefined : keys.publicKey;
   const reachability = createReachability(notify, patienceMs);
   const reconciler = createReconciler({
-    ...{ home, address, allocations, ownership, log, wireguardKey, reachability },
+    ...{ home, address, allocations, ownership, log, wireguardKey, reachability, engineLacking },
     routes: routes.table,
     running: () => [...nodes.keys()],
     syncWireguard: createWireguardSync(folder, keys),
@@ -137,7 +141,7 @@ export async function openMachineNetwork(
     async close() {
       scope.abort();
       await Promise.all([running, reconcile()]);
-      await reconciler.dataPlane()?.close();
+      await reconciler.close();
       await allocations.save().catch((err) => log.warn({ err }, "cannot save pods' addresses"));
     },
   };

@@ -3,14 +3,24 @@ import { NodeNetworkSchema } from '../../../gen/berth/v1/pod_network_pb.ts';
 import { createKeyedLimiter } from '../../../libs/basics/async/limiter.ts';
 import { messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { AgentSettings } from '../settings.ts';
-import { engineLacking, evidentLacking, kernelLacking, wireguardLacking } from './host/capability.ts';
+import {
+  createEngineCheck,
+  engineLacking,
+  evidentLacking,
+  kernelLacking,
+  wireguardLacking,
+} from './host/capability.ts';
 import { claimMachine, type Ownership, ownsMachine } from './host/ownership.ts';
+import { linkExists } from './host/sysctls.ts';
 import type { JoinOptions } from './joined-node.ts';
 import type { MachineNetwork, MachineOptions } from './machine-network.ts';
+import { NODE_LINK } from './machine-view.ts';
 import type { PodNetwork } from './node-network.ts';
 
 export interface PodNetworkOptions extends JoinOptions, MachineOptions {
   readonly settings: Pick<AgentSettings, 'podNetwork' | 'containerEngine'>;
+  /** Of the engine that the node uses by now. One may start after the agent. */
+  engineSocket(): string | undefined;
 }
 
 interface OwnedMachine {
@@ -44,14 +54,21 @@ function lackingNetwork(lacking: string): PodNetwork {
 
 /** Fails with what the machine lacks. */
 async function openMachine(options: PodNetworkOptions): Promise<OwnedMachine> {
-  const trials = [kernelLacking(), engineLacking(options.settings.containerEngine), wireguardLacking()];
-  const [kernel, engine, wireguard] = await Promise.all(trials);
+  // A network that is set up needs no trial, and must not lose its agent to one that fails by chance.
+  const isSetUp = linkExists(NODE_LINK);
+  const trials = isSetUp ? [] : [kernelLacking(), engineLacking(options.settings.containerEngine)];
+  const [wireguard, kernel, engine] = await Promise.all([wireguardLacking(), ...trials]);
   const lacking = kernel ?? engine;
   if (lacking) refuse(lacking);
   const ownership = await claimMachine(options.home);
   try {
     const { openMachineNetwork } = await import('./machine-network.ts');
-    return { ownership, network: await openMachineNetwork(options, { ownership, wireguardLacking: wireguard }) };
+    const capability = {
+      ownership,
+      wireguardLacking: wireguard,
+      engineLacking: createEngineCheck(options.engineSocket),
+    };
+    return { ownership, network: await openMachineNetwork(options, capability) };
   } catch (error) {
     await ownership.close();
     throw error;

@@ -80,9 +80,13 @@ export function createPodLinks({ allocations, view, mtu, commitPod }: PodLinksOp
 
   async function disconnect(allocation: PodAllocation): Promise<void> {
     const { uid } = allocation.pod;
-    if (!attached.has(uid)) return;
-    await deleteLink(podLinkOf(allocation.address));
+    if (attached.get(uid)?.address !== allocation.address) return;
     allocation.namespace = undefined;
+    await deleteLink(podLinkOf(allocation.address)).finally(() => forget(uid));
+  }
+
+  /** A link that could not be deleted carries nothing without the pod's rules, and the next repair tries again. */
+  async function forget(uid: string): Promise<void> {
     attached.delete(uid);
     loopbackRules.delete(uid);
     await allFinished([commitPod(uid), allocations.save()]);
@@ -102,7 +106,7 @@ export function createPodLinks({ allocations, view, mtu, commitPod }: PodLinksOp
       allocation.namespace = namespace.id;
       await allocations.save();
     } catch (error) {
-      // The first failure is the one to report. A link that is left is deleted by the next attach or detach.
+      // The first failure is the one to report.
       if (allocation.namespace === undefined) await disconnect(allocation).catch(() => {});
       throw error;
     } finally {

@@ -4,7 +4,8 @@ import { ALIAS_RANGE, FIRST_POD_OFFSET, gatewayOf } from '../../../libs/model/ne
 import { type RouterListeners, readRouterListeners } from '../../../libs/model/routes/router-listeners.ts';
 import type { DataPlane, DataPlaneOptions, MachineConfig } from './data-plane.ts';
 import { findOverlap } from './host/overlap.ts';
-import { linkExists } from './host/sysctls.ts';
+import type { Ownership } from './host/ownership.ts';
+import { claimForwarding, linkExists } from './host/sysctls.ts';
 import { type KernelState, readKernelState } from './links/kernel-state.ts';
 import { findPodMtu, linkMtuOf } from './links/mtu.ts';
 import { peersOf } from './links/peers.ts';
@@ -18,15 +19,18 @@ export interface ReconcilerOptions extends DataPlaneOptions {
   readonly address: string;
   /** The machine's public key, if it can use WireGuard. */
   readonly wireguardKey: string | undefined;
+  readonly ownership: Ownership;
   readonly reachability: Reachability;
+  /** Why the containers of the engine that is in use cannot join. */
+  engineLacking(): Promise<string | undefined>;
   /** The nodes that have started in this process. */
   running(): string[];
 }
 
 /** What the last pass found. */
 export interface MachineFacts {
-  /** A route of the machine's that the ranges overlap. */
-  readonly overlap: string | undefined;
+  /** Why no new pod can join: a route of the machine's that the ranges overlap, or an engine that started late. */
+  readonly obstacle: string | undefined;
   readonly linkMtu: number;
   readonly router: RouterListeners | undefined;
   readonly routeCount: number;
@@ -40,6 +44,8 @@ export interface Reconciler {
   dataPlane(): DataPlane | undefined;
   /** One call at a time. */
   reconcile(): Promise<void>;
+  /** Leaves the kernel as it is. No pass may be under way. */
+  close(): Promise<void>;
 }
 
 export function createReconciler(options: ReconcilerOptions): Reconciler {
@@ -78,7 +84,7 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
       ownSubnets: subnets.map(({ subnet }) => subnet),
       ownKey: options.wireguardKey,
     });
-    const mtu = await findPodMtu(address, peers, kernel);
+    const [mtu, ownsForwarding] = await Promise.all([findPodMtu(address, peers, kernel), claimForwarding(ownership)]);
     return {
       ...ranges,
       network,
@@ -87,6 +93,7 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
       gateway: gatewayOf(subnets[0].subnet),
       peers,
       mtu,
+      ownsForwarding,
       router: facts?.router,
     };
   }
@@ -94,12 +101,12 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
   function isNeeded({ mode, inUse }: NetworkRoute, isSetUp: boolean): boolean {
     const hasPods = allocations.pods.size > 0;
     // A route that appears later, as a VPN's does, must not cut off the pods that run.
-    if (facts?.overlap) return isSetUp && hasPods;
+    if (facts?.obstacle) return isSetUp && hasPods;
     return hasPods || inUse || mode === 'Checking' || (isSetUp && mode === 'Enabled');
   }
 
   async function setUp(config: MachineConfig, kernel: KernelState): Promise<void> {
-    dataPlane ??= await (await import('./data-plane.ts')).openDataPlane(config, options);
+    dataPlane ??= (await import('./data-plane.ts')).createDataPlane(config, options);
     await dataPlane.apply(config, kernel);
     const { network, subnets, peers, mtu } = config;
     const peersAreSetUp = network.inUse || network.mode === 'Checking';
@@ -107,11 +114,15 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
     reachability.setTarget(peersAreSetUp ? { generation: network.generation, node, peers, mtu } : undefined);
   }
 
-  async function tearDown(): Promise<void> {
+  async function close(): Promise<void> {
     const closing = dataPlane;
     dataPlane = undefined;
     reachability.setTarget(undefined);
     await closing?.close();
+  }
+
+  async function tearDown(): Promise<void> {
+    await close();
     await (await import('./host/removal.ts')).removeFromKernel(ownership);
   }
 
@@ -120,7 +131,8 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
     const network = routes.network();
     const ranges = network && { pod: parseCidr(network.podRange), service: parseCidr(network.serviceRange) };
     const overlap = ranges && findOverlap({ ...ranges, alias: ALIAS_RANGE }, kernel.routes);
-    facts = { overlap, linkMtu: linkMtuOf(address, kernel), router, routeCount: kernel.routes.length };
+    const obstacle = overlap ?? (await options.engineLacking());
+    facts = { obstacle, linkMtu: linkMtuOf(address, kernel), router, routeCount: kernel.routes.length };
     if (ranges) await syncSubnets(ranges.pod);
     // Pods outlive a Network that has gone from the routes, as after a restore from an older backup.
     const inForce = network ?? (allocations.pods.size > 0 ? dataPlane?.view().network : undefined);
@@ -130,5 +142,5 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
     else if (isSetUp && allocations.pods.size === 0) await tearDown();
   }
 
-  return { facts: () => facts, dataPlane: () => dataPlane, reconcile };
+  return { facts: () => facts, dataPlane: () => dataPlane, reconcile, close };
 }

@@ -2,12 +2,13 @@ import { readFile } from 'node:fs/promises';
 import { isIPv4 } from 'node:net';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
-import { type EngineInfo, findEngine } from '../../runtimes/container/engine/discovery.ts';
+import { findEngine } from '../../runtimes/container/engine/discovery.ts';
 import type { AgentSettings } from '../../settings.ts';
 import { namesIn } from '../../system/paths.ts';
 import { findProgram, IS_ROOT, runTool, SH, SYSTEM_PATH } from '../../system/shell.ts';
 
 const PROGRAMS = ['ip', 'nft', 'nsenter', 'unshare'];
+const NO_SUCH_TYPE = /Unknown device type|not supported/;
 const ENGINE_PROCESS = /^(dockerd|podman)/;
 
 const NETWORK_TRIAL = `echo 1 >/proc/sys/net/ipv4/ip_forward
@@ -43,7 +44,9 @@ export async function kernelLacking(): Promise<string | undefined> {
 
 export async function wireguardLacking(): Promise<string | undefined> {
   if (!findProgram('wg', SYSTEM_PATH)) return 'there is no "wg" program';
-  return (await failureOf('ip link add trial0 type wireguard')) && 'the kernel has no WireGuard';
+  const failure = await failureOf('ip link add trial0 type wireguard');
+  if (failure === undefined) return undefined;
+  return NO_SUCH_TYPE.test(failure) ? 'the kernel has no WireGuard' : `a WireGuard link cannot be made: ${failure}`;
 }
 
 async function seesEngineProcess(): Promise<boolean> {
@@ -57,8 +60,20 @@ async function seesEngineProcess(): Promise<boolean> {
 /** A container's namespace is entered through its process. `setting` is as for --container-engine. */
 export async function engineLacking(setting: string): Promise<string | undefined> {
   // The container runtime reports an engine that does not answer.
-  const engine: EngineInfo | undefined = (await findEngine(setting, process.env).catch(() => undefined))?.engine;
+  const engine = (await findEngine(setting, process.env).catch(() => undefined))?.engine;
   if (engine === undefined) return undefined;
   if (!engine.sharesKernel) return 'the container engine runs in a virtual machine';
   return (await seesEngineProcess()) ? undefined : "the container engine's processes are not visible to Berth";
+}
+
+/** Returns `engineLacking` for the engine that is in use. It asks again only while the answer is a bad one. */
+export function createEngineCheck(socketInUse: () => string | undefined): () => Promise<string | undefined> {
+  let accepted: string | undefined;
+  return async () => {
+    const socket = socketInUse();
+    if (socket === undefined || socket === accepted) return undefined;
+    const lacking = await engineLacking(socket);
+    if (lacking === undefined) accepted = socket;
+    return lacking;
+  };
 }

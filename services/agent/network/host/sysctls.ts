@@ -1,8 +1,7 @@
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import type { Ownership } from './ownership.ts';
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import type { Ownership, Sysctls } from './ownership.ts';
 
 const FORWARDING = 'ipv4/ip_forward';
-/** The kernel overwrites it whenever forwarding is turned on or off. */
 const REDIRECTS = 'ipv4/conf/all/accept_redirects';
 
 const pathOf = (name: string): string => `/proc/sys/net/${name}`;
@@ -23,10 +22,17 @@ export function configureLink(link: string): void {
   if (existsSync(pathOf(`ipv6/conf/${link}`))) write(`ipv6/conf/${link}/disable_ipv6`, '1');
 }
 
+/** Forwarding, and the values that the kernel overwrites whenever that is turned on or off. */
+function readForwardingSysctls(): Sysctls {
+  const ofLinks = readdirSync(pathOf('ipv4/conf')).map((link) => `ipv4/conf/${link}/forwarding`);
+  const names = [FORWARDING, REDIRECTS, ...ofLinks.filter((name) => read(name) !== '0')];
+  return Object.fromEntries(names.map((name) => [name, read(name)]));
+}
+
 /** Whether forwarding is on only for Berth's sake, or is about to be. That is recorded before it is turned on. */
 export async function claimForwarding(ownership: Ownership): Promise<boolean> {
   if (ownership.originalSysctls() === undefined && read(FORWARDING) === '0') {
-    await ownership.saveOriginalSysctls({ [FORWARDING]: '0', [REDIRECTS]: read(REDIRECTS) });
+    await ownership.saveOriginalSysctls(readForwardingSysctls());
   }
   return ownership.originalSysctls() !== undefined;
 }
@@ -34,5 +40,7 @@ export async function claimForwarding(ownership: Ownership): Promise<boolean> {
 export const enableForwarding = (): void => write(FORWARDING, '1');
 
 export function restoreSysctls(ownership: Ownership): void {
-  for (const [name, value] of Object.entries(ownership.originalSysctls() ?? {})) write(name, value);
+  for (const [name, value] of Object.entries(ownership.originalSysctls() ?? {})) {
+    if (existsSync(pathOf(name))) write(name, value);
+  }
 }

@@ -1,6 +1,6 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
-import { backoffMs, createDeferred, settlesWithin } from '../../../../libs/basics/async/wait.ts';
+import { createDeferred, createScope, sleep } from '../../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { gatewayOf } from '../../../../libs/model/network/addresses.ts';
 import { DNS_PORT } from '../machine-view.ts';
@@ -8,9 +8,11 @@ import type { Peer } from './peers.ts';
 
 const SAMPLE_MAX = 32;
 const PERIOD_MS = 30_000;
-const ANSWER_WAIT = { firstMs: 100, maxMs: 2_000 };
+const PERIOD_WHILE_SILENT_MS = 3_000;
+const ANSWER_WAIT_MS = 1_000;
 /** Peers set their own ends up at about the same time, and an agent's restart must not count as an outage. */
 export const PATIENCE_MS = 20_000;
+const PADDING_OPTION = 12;
 const IP_AND_UDP_HEADER_BYTES = 28;
 
 /** What is to be checked. */
@@ -49,18 +51,20 @@ export function sampleOf(peers: readonly Peer[], node: string): readonly Peer[] 
 }
 
 /** A query for the root's name servers, with EDNS padding up to the size. */
-function paddedQuery(bytes: number): Buffer {
-  const start = Buffer.from(
-    ['000000000001000000000001', '0000020001', '00002904d0000000000000', '000c0000'].join(''),
-    'hex',
-  );
-  start.writeUInt16BE(bytes - start.length + 4, start.length - 6);
-  start.writeUInt16BE(bytes - start.length, start.length - 2);
-  return Buffer.concat([start], bytes);
+export function paddedQuery(bytes: number): Buffer {
+  const header = [0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1];
+  const question = [0, 0, 2, 0, 1];
+  const optRecord = [0, 0, 41, 2, 0, 0, 0, 0, 0];
+  const start = Buffer.from([...header, ...question, ...optRecord]);
+  const query = Buffer.concat([start], bytes);
+  query.writeUInt16BE(bytes - start.length - 2, start.length);
+  query.writeUInt16BE(PADDING_OPTION, start.length + 2);
+  query.writeUInt16BE(bytes - start.length - 6, start.length + 4);
+  return query;
 }
 
 /** Sends each peer's DNS server a packet of the full MTU. Resolves to the peers that did not answer. */
-async function findSilent(peers: readonly Peer[], mtu: number, waitMs: number): Promise<Peer[]> {
+async function findSilent(peers: readonly Peer[], mtu: number, signal: AbortSignal): Promise<Peer[]> {
   const silent = new Map(peers.map((peer) => [gatewayOf(peer.subnet), peer]));
   const answered = createDeferred();
   // A packet that cannot be sent gets no answer, which is all that is asked here.
@@ -68,7 +72,9 @@ async function findSilent(peers: readonly Peer[], mtu: number, waitMs: number): 
   socket.on('message', (_, { address }) => silent.delete(address) && silent.size === 0 && answered.resolve());
   const query = paddedQuery(mtu - IP_AND_UDP_HEADER_BYTES);
   for (const gateway of silent.keys()) socket.send(query, DNS_PORT, gateway);
-  await settlesWithin(waitMs, answered.promise);
+  const waiting = createScope(signal);
+  await Promise.race([answered.promise, sleep(ANSWER_WAIT_MS, waiting.signal)]);
+  waiting.abort();
   await once(socket.close(), 'close');
   return [...silent.values()];
 }
@@ -88,10 +94,10 @@ export function createReachability(onChange: () => void, patienceMs: number): Re
   }
 
   /** Resolves to whether every peer has either answered or run out of time. */
-  async function check({ generation, peers, mtu }: ReachabilityTarget, attempt: number): Promise<boolean> {
+  async function check({ generation, peers, mtu }: ReachabilityTarget, signal: AbortSignal): Promise<boolean> {
     const askedAtMs = performance.now();
-    const silent = peers.length > 0 ? await findSilent(peers, mtu, backoffMs(attempt, ANSWER_WAIT)) : [];
-    if (generation !== target?.generation) return false;
+    const silent = peers.length > 0 ? await findSilent(peers, mtu, signal) : [];
+    if (signal.aborted || generation !== target?.generation) return false;
     silentSinceMs = new Map(silent.map(({ node }) => [node, silentSinceMs.get(node) ?? askedAtMs]));
     const overdue = [...silentSinceMs].filter(([, sinceMs]) => askedAtMs - sinceMs >= patienceMs).map(([node]) => node);
     const isSettled = overdue.length === silent.length;
@@ -112,9 +118,8 @@ export function createReachability(onChange: () => void, patienceMs: number): Re
     async run(signal) {
       while (!signal.aborted) {
         let isSettled = false;
-        for (let attempt = 1; target && !isSettled && !signal.aborted; attempt++)
-          isSettled = await check(target, attempt);
-        await changed.wait(signal, silentSinceMs.size > 0 ? ANSWER_WAIT.maxMs : PERIOD_MS);
+        while (target && !isSettled && !signal.aborted) isSettled = await check(target, signal);
+        await changed.wait(signal, silentSinceMs.size > 0 ? PERIOD_WHILE_SILENT_MS : PERIOD_MS);
       }
     },
   };

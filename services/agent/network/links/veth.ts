@@ -33,29 +33,38 @@ exec ip -batch -`;
 const routeTo = ({ address, source }: Veth): string =>
   routeCommand({ destination: `${address}/32`, link: podLinkOf(address), source });
 
-/** Makes the link if it is missing. A new link carries nothing until the pod's end is up. */
-export async function configureMachineEnd(veth: Veth, namespace: OpenNamespace): Promise<void> {
+/** `namespacePath` is given if the link is yet to be made. */
+export function machineEndCommands(veth: Veth, namespacePath: string | undefined): string[] {
   const { address, mtu } = veth;
   const link = podLinkOf(address);
-  const podEnd = `name eth0 address ${podMacOf(address)} netns ${namespace.heldPath}`;
-  await runIp([
-    ...(linkExists(link) ? [] : [`link add ${link} address ${MACHINE_END_MAC} type veth peer ${podEnd}`]),
+  const podEnd = `name eth0 address ${podMacOf(address)} netns ${namespacePath}`;
+  return [
+    ...(namespacePath ? [`link add ${link} address ${MACHINE_END_MAC} type veth peer ${podEnd}`] : []),
     `link set ${link} mtu ${mtu} up`,
     neighbourCommand(`${address} dev ${link}`, podMacOf(address)),
     routeTo(veth),
-  ]);
-  configureLink(link);
+  ];
 }
 
-export async function configurePodEnd({ address, gateway, mtu }: Veth, namespace: OpenNamespace): Promise<void> {
-  const commands = [
+export function podEndCommands({ address, gateway, mtu }: Veth): string[] {
+  return [
     'link set lo up',
     `link set eth0 mtu ${mtu} up`,
     `address replace ${address}/32 dev eth0`,
     neighbourCommand(`${gateway} dev eth0`, MACHINE_END_MAC),
     `route replace default via ${gateway} dev eth0 onlink`,
   ];
-  await namespace.run([SH, '-ec', POD_END_SCRIPT], asScript(commands));
+}
+
+/** Makes the link if it is missing. A new link carries nothing until the pod's end is up. */
+export async function configureMachineEnd(veth: Veth, namespace: OpenNamespace): Promise<void> {
+  const link = podLinkOf(veth.address);
+  await runIp(machineEndCommands(veth, linkExists(link) ? undefined : namespace.heldPath));
+  configureLink(link);
+}
+
+export async function configurePodEnd(veth: Veth, namespace: OpenNamespace): Promise<void> {
+  await namespace.run([SH, '-ec', POD_END_SCRIPT], asScript(podEndCommands(veth)));
 }
 
 export async function deleteLink(link: string): Promise<void> {
