@@ -43,6 +43,7 @@ export function whyPodNeedsNetwork(
 /** Routers carry only TCP, and only at their own addresses. */
 export function serviceNeedsNetwork({ spec }: Service): boolean {
   if (spec === undefined) return false;
+  if (spec.externalIps.length > 0) return true;
   return spec.ports.some(({ protocol, nodePort }) => nodePort !== 0 && (protocol === 'UDP' || protocol === 'SCTP'));
 }
 

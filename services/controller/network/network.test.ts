@@ -101,7 +101,16 @@ test("nodes get subnets, and the routes and doctor follow the network's state", 
   await apply(objectOf(kinds.Network, 'default', { spec: { ...RANGES, podRange: '10.32.0.0/23' } }));
   await expect.poll(subnets).toMatchObject({ a: '10.32.0.0/24', c: '10.32.1.0/24', old: '' });
   expect(routes.network().inUse).toBe(false);
+
+  await join('c', '192.0.2.3', { wireguardKey: KEY });
+  await expect.poll(subnets).toMatchObject({ a: '10.32.0.0/24', c: '' });
+  await join('a', '192.0.2.1', {});
+  await expect.poll(() => routes.nodes.get('c')).toMatchObject({ subnet: '10.32.1.0/24', wireguardKey: KEY });
+
+  const ports = [{ port: 53, protocol: 'UDP' }];
+  await apply(objectOf(kinds.Service, 'dns', { spec: { ports, externalIPs: ['192.0.2.53'] } }));
+  await expect.poll(() => routes.network().inUse).toBe(true);
   await remove(kinds.Network, 'default');
   await expect.poll(async () => (await get(kinds.Node, 'a')).spec.podCidr).toBe('');
-  expect([routes.network(), subnets()]).toEqual([undefined, {}]);
+  await expect.poll(() => [routes.network(), subnets()]).toEqual([undefined, {}]);
 });

@@ -4,6 +4,7 @@ import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
+import { wireguardKeyOf, withoutCopiedKey } from '../network/wireguard-keys.ts';
 import { startBatchWriter } from '../reconcile/batch-writer.ts';
 import { createSkewWatch } from './clock-skew.ts';
 import { asOffered, asSilent, isSilent, readyConditionOf } from './node-status.ts';
@@ -26,6 +27,8 @@ export function startNodeController(term: Term, context: ControllerContext): Nod
   const periodMs = Math.min(CHECK_PERIOD_MAX_MS, settings.nodeUnknownAfter / 5);
   const meter = createSilenceMeter(periodMs);
   const skew = createSkewWatch(settings.nodeUnknownAfter);
+  /** The nodes that offer another machine's WireGuard key. Each is judged again when any key is given up. */
+  const refusedKeys = new Set<string>();
   const silentMs = (name: string): number => meter.silentMs(name, offers.offers.get(name)?.receivedAtMs);
 
   function observed(name: string, node: Node): Node {
@@ -35,7 +38,10 @@ export function startNodeController(term: Term, context: ControllerContext): Nod
       return isSilent(node) ? node : asSilent(node, Date.now() - (sinceOfferMs ?? silentMs(name)));
     }
     // A new leader may hold a very old offer, which shows neither that the node is ready nor that it is silent.
-    return offer && (sinceOfferMs ?? 0) < settings.nodeUnknownAfter ? asOffered(node, offer.status) : node;
+    if (offer === undefined || (sinceOfferMs ?? 0) >= settings.nodeUnknownAfter) return node;
+    const status = withoutCopiedKey(offer.status, node, nodes);
+    if (status !== offer.status) refusedKeys.add(name);
+    return asOffered(node, status);
   }
 
   function statusWrite(name: string): Transaction {
@@ -51,6 +57,11 @@ export function startNodeController(term: Term, context: ControllerContext): Nod
   });
   for (const name of nodes.items.keys()) markDirty(name);
   nodes.onChange((name, next, previous) => {
+    const key = wireguardKeyOf(previous?.status);
+    if (key !== '' && key !== wireguardKeyOf(next?.status)) {
+      refusedKeys.forEach(markDirty);
+      refusedKeys.clear();
+    }
     if (next === undefined) {
       meter.forget(name);
       skew.forget(name);
