@@ -12,7 +12,7 @@ import { isTerminating, PODS } from '../../libs/model/pods/pod-record.ts';
 import { createPodCache } from '../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { newMetadata, timestamp } from '../../libs/model/resources/metadata.ts';
-import { putObject } from '../../libs/model/resources/object-operations.ts';
+import { putObject, removeObject } from '../../libs/model/resources/object-operations.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
@@ -65,7 +65,7 @@ async function setUp(names: string[], { flags = {}, meddle }: { flags?: object; 
   const pods = await following(createPodCache((sink) => store.follow(PODS, sink)));
   const pod = (name: string) => pods.pods.get(`default/${name}`);
   return {
-    ...{ leader, startReplica, offering, requests, questions, usable, pod },
+    ...{ store, leader, startReplica, offering, requests, questions, usable, pod },
     async markReady(name: string, status: string) {
       const node = await store.getObject(kinds.Node, name);
       await store.write([
@@ -90,6 +90,18 @@ test('a pod that does not fit is told why once, and is placed when room appears'
   await remove('first');
   await expect.poll(fate('second')).toBe('n1');
   expect(requests.flatMap(({ unplaced }) => unplaced)).toHaveLength(1);
+});
+
+test('a pod that waits for the pod network is placed once its policy is gone', async () => {
+  const { store, add, fate } = await setUp(['n1']);
+  const metadata = newMetadata({ namespace: 'default', name: 'lock' });
+  await store.write([putObject(create(kinds.NetworkPolicy.schema, { metadata, spec: { podSelector: {} } }))]);
+  const addon = storedPod('db');
+  addon.metadata.labels = { 'berth/addon': 'db' };
+  await add(addon);
+  await expect.poll(fate('db')).toMatch(/^0 of 1 node fits: 1 without the pod network/);
+  await store.write([removeObject(await store.getObject(kinds.NetworkPolicy, 'default/lock'))]);
+  await expect.poll(fate('db')).toBe('n1');
 });
 
 test('an unanswered bind stays charged and is sent again', async () => {

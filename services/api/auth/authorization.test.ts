@@ -125,9 +125,18 @@ test("a tenant reads and writes only the listed kinds, and nothing in another's 
       .sort();
   };
   const written =
-    'App ConfigMap CronJob Deployment Ingress Job Namespace PersistentVolumeClaim Pod Secret Service StatefulSet';
+    'App ConfigMap CronJob Deployment Ingress Job Namespace NetworkPolicy PersistentVolumeClaim Pod Secret Service StatefulSet';
   const shared = ['Domain', 'Namespace', 'Plan', 'StorageClass'];
-  const read = new Set([...written.split(' '), ...shared, 'Addon', 'Event', 'HorizontalPodAutoscaler', 'Release']);
+  const read = new Set([
+    ...written.split(' '),
+    ...shared,
+    'Addon',
+    'Endpoints',
+    'EndpointSlice',
+    'Event',
+    'HorizontalPodAutoscaler',
+    'Release',
+  ]);
   const apply = (key) => (kind) => acme.apply([object(kind, key)], { dryRun: true });
 
   expect(await passing((kind) => acme.list(kind, { namespace: 'a' }))).toEqual([...read].sort());
