@@ -10,9 +10,12 @@ import { listening } from './router.fixture.ts';
 testDialogues(async (port) => {
   const server = proxyHttp(createServer(SERVER_OPTIONS), {
     choose: () => ({ service: 'default/web', port: 80 }),
-    admits: async () => true,
+    sees: () => true,
+    admit: async () => 'internal',
     httpsPort: () => undefined,
-    upstream: closing(createUpstream({ targetsOf: () => [{ host: '127.0.0.1', port }] }, createBalancer())),
+    upstream: closing(
+      createUpstream({ targetsOf: () => [{ host: '127.0.0.1', port }], sessionOf: () => undefined }, createBalancer()),
+    ),
     traffic: createTraffic(),
   });
   return (await listening(server)).port;

@@ -2,20 +2,22 @@ import { lookup } from 'node:dns/promises';
 import { createServer } from 'node:http';
 import { isIPv4 } from 'node:net';
 import { join } from 'node:path';
-import { CertificateService } from '../../gen/berth/internal/v1/routes_pb.ts';
+import { CertificateService, RouterService } from '../../gen/berth/internal/v1/routes_pb.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { joinHostPort } from '../../libs/basics/net/address.ts';
 import { LOOPBACK, listen, withLoopback } from '../../libs/basics/net/listeners.ts';
+import { sourceFor } from '../../libs/basics/net/source-address.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
 import { createBackends } from '../../libs/model/routes/backends.ts';
 import { createBalancer } from '../../libs/model/routes/balancer.ts';
 import { saveRouterListeners } from '../../libs/model/routes/router-listeners.ts';
 import { openRoutesCache } from '../../libs/model/routes/routes-cache.ts';
-import { mayReachLocally } from '../../libs/model/routes/tenancy.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import { type AuthoritySource, createChannel } from '../../libs/transport/rpc/channel.ts';
 import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
 import type { RunningService, ServiceContext } from '../../libs/transport/service/service.ts';
+import { createAnnouncer } from './announcer.ts';
+import { admitToName, isInside, isOpenTo } from './clients.ts';
 import { openCertificates } from './http/certificates.ts';
 import { chooseBackend, compileHostRules } from './http/host-rules.ts';
 import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http/http-proxy.ts';
@@ -25,6 +27,8 @@ import { createUpstream } from './http/upstream.ts';
 import { createReconcileLoop } from './reconcile-loop.ts';
 import type { settings } from './settings.ts';
 import { createTcpPorts } from './tcp-ports.ts';
+
+const ANNOUNCE_CHECK_MS = 5_000;
 
 interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;
@@ -67,7 +71,8 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
   let rules = compileHostRules(table.ingresses.values());
   const proxy: HttpProxyOptions = {
     choose: (request) => chooseBackend(request, rules, table.services),
-    admits: (client, service) => mayReachLocally(table, client, service),
+    sees: (client, service) => isOpenTo(service, client) || isInside(table, client),
+    admit: (client, service) => admitToName(table, client, service),
     httpsPort: () => https.port(),
     upstream: createUpstream(backends, balancer),
     traffic: createTraffic(),
@@ -88,6 +93,15 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
 
   const portsLoop = createReconcileLoop(ports.reconcile, log);
   const httpsLoop = createReconcileLoop(https.reconcile, log);
+  const api = createClient(RouterService, channel);
+  const announce = createAnnouncer({
+    table,
+    api,
+    machine: backends.machine,
+    sourceFor,
+    nowMs: () => performance.now(),
+  });
+  const announceLoop = createReconcileLoop(announce, log);
   routes.onChange((changed) => {
     if (changed.services) portsLoop.trigger();
     if (!changed.ingresses) return;
@@ -105,6 +119,8 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
       term.addRunnable('routes', routes.run);
       term.addRunnable('ports', portsLoop);
       term.addRunnable('https', httpsLoop);
+      term.addRunnable('announce', announceLoop);
+      term.addWorkerLoop('announce timer', ANNOUNCE_CHECK_MS, announceLoop.trigger);
     },
   });
   manager.run();
@@ -115,7 +131,8 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
     ready: () => routes.loaded,
     health() {
       const { problems, ...role } = manager.health();
-      return { ...role, problems: [...problems, ...portsLoop.problems(), ...httpsLoop.problems()] };
+      const own = [portsLoop, httpsLoop, announceLoop].flatMap((loop) => loop.problems());
+      return { ...role, problems: [...problems, ...own] };
     },
     // Only HTTP requests are awaited. A TCP connection or WebSocket may never end, and the next router needs the ports.
     drain() {

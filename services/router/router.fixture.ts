@@ -11,6 +11,7 @@ import { expect, onTestFinished } from 'vitest';
 import { StoredPodSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import { IngressSchema, type IngressSpecSchema, ServiceSchema } from '../../gen/berth/v1/network_pb.ts';
+import { NetworkSchema } from '../../gen/berth/v1/pod_network_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
@@ -96,6 +97,7 @@ export async function startNetwork() {
     router,
     startController,
     startRouter,
+    overwrite,
     service: (name: string, spec = {}, annotations = {}) =>
       overwrite(
         create(ServiceSchema, {
@@ -103,6 +105,10 @@ export async function startNetwork() {
           spec: { selector: { app: name }, ports: [{ port: 80 }], ...spec },
         }),
       ),
+    podNetwork(serviceRange = '10.96.0.0/16') {
+      const spec = { mode: 'Enabled', podRange: '10.244.0.0/16', serviceRange, subnetPrefixLength: 24 };
+      return overwrite(create(NetworkSchema, { metadata: newMetadata({ name: 'default' }), spec }));
+    },
     ingress: (name: string, spec: MessageInitShape<typeof IngressSpecSchema>, annotations = {}) =>
       overwrite(create(IngressSchema, { metadata: { ...metadata(name), annotations }, spec })),
     secret: (name: string, data) => overwrite(create(SecretSchema, { metadata: metadata(name), data })),

@@ -4,6 +4,7 @@ import { request } from 'node:https';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
+import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { CertificateService } from '../../gen/berth/internal/v1/routes_pb.ts';
@@ -56,6 +57,69 @@ test.runIf(process.platform === 'linux')('only the node port faces outward', asy
   await network.service('db', { type: 'NodePort', ports: [{ port: 80, routerPort, nodePort }] });
   await expect.poll(() => say(nodePort, '127.0.0.2')).toBe('HI');
   expect([await say(routerPort), await say(routerPort, '127.0.0.2')]).toEqual(['HI', 'ECONNREFUSED']);
+});
+
+test.runIf(process.platform === 'linux')(
+  'a node port keeps to its source ranges, and a client to its pod',
+  async () => {
+    const network = await startNetwork();
+    await network.router.close();
+    await network.startRouter({ routerHost: '127.0.0.2' });
+    const nodePort = await freePort();
+    const removers = {};
+    for (const name of ['a', 'b']) {
+      removers[name] = await network.pod('db', (await listening(createServer((socket) => socket.end(name)))).port);
+    }
+    const restricted = { loadBalancerSourceRanges: ['127.0.1.0/24'], sessionAffinity: 'ClientIP' };
+    await network.service('db', { type: 'LoadBalancer', ports: [{ port: 80, nodePort }], ...restricted });
+    const from = (localAddress: string) =>
+      text(connect({ host: '127.0.0.2', port: nodePort, localAddress })).catch((error) => error.code);
+    await expect.poll(() => from('127.0.2.1')).toBe('ECONNRESET');
+    const [first, second] = [await from('127.0.1.1'), await from('127.0.1.2')];
+    expect([first, second].sort()).toEqual(['a', 'b']);
+    expect([await from('127.0.1.2'), await from('127.0.1.1'), await from('127.0.1.1')]).toEqual([second, first, first]);
+    await removers[first]();
+    await expect.poll(() => from('127.0.1.1')).toBe(second);
+  },
+);
+
+test('an Ingress leads to an external name, and to the addresses of a slice while it names the Service', async () => {
+  const network = await startNetwork();
+  const { port } = await podSaying('outside');
+  const answer = async () => (await network.router.fetch('any.example')).body;
+  await network.ingress('shop', { defaultBackend: backend('web', port) });
+  await network.service('web', { type: 'ExternalName', externalName: 'localhost', ports: [] });
+  await expect.poll(answer).toBe('outside');
+  await network.service('web', { selector: {}, ports: [{ port }] });
+  await expect.poll(answer).toContain('no ready pod');
+  for (const [service, expected] of [
+    ['web', 'outside'],
+    ['other', 'no ready pod'],
+  ]) {
+    const metadata = { namespace: 'default', name: 's', labels: { 'kubernetes.io/service-name': service } };
+    const endpoints = [{ addresses: ['127.0.0.1'] }];
+    await network.overwrite(
+      create(kinds.EndpointSlice.schema, { metadata, addressType: 'IPv4', endpoints, ports: [{ port }] }),
+    );
+    await expect.poll(answer).toContain(expected);
+  }
+});
+
+test('Services that are older than the Network, or than its range, are given addresses', async () => {
+  const network = await startNetwork();
+  const names = Array.from({ length: 60 }, (_, index) => `s${index}`);
+  await Promise.all(names.map((name) => network.service(name)));
+  await network.service('asked', { clusterIp: '10.96.0.50' });
+  await network.service('headless', { clusterIp: 'None' });
+  const addressOf = async (name: string) =>
+    (await network.store.getObject(kinds.Service, `default/${name}`)).spec.clusterIp;
+  const countIn = async (prefix: string) =>
+    new Set((await Promise.all(names.map(addressOf))).filter((address) => address.startsWith(prefix))).size;
+  await network.podNetwork('10.96.0.0/24');
+  await expect.poll(() => countIn('10.96.0.')).toBe(60);
+  expect([await addressOf('asked'), await addressOf('headless')]).toEqual(['10.96.0.50', 'None']);
+  await network.podNetwork('10.97.0.0/24');
+  await expect.poll(() => countIn('10.97.0.')).toBe(60);
 });
 
 test("a busy port is named: the router's own stops it, and a Service's is taken once it is free", async () => {

@@ -8,12 +8,12 @@ import type { Backends } from '../../libs/model/routes/backends.ts';
 import type { Balancer } from '../../libs/model/routes/balancer.ts';
 import type { RouteTable } from '../../libs/model/routes/route-table.ts';
 import { forwardConnection } from '../../libs/model/routes/splice.ts';
-import { mayReachLocally } from '../../libs/model/routes/tenancy.ts';
-import type { ServiceBackend } from './http/host-rules.ts';
+import { admitInside, admitToNodePort } from './clients.ts';
 
-interface WantedPort extends ServiceBackend {
-  /** A node port, which is open to all. */
-  readonly toAll: boolean;
+interface WantedPort {
+  readonly service: string;
+  readonly port: number;
+  readonly isNodePort: boolean;
 }
 
 /** The TCP ports of Services. */
@@ -28,8 +28,9 @@ function wantedPorts(services: Iterable<ServiceRoute>): Map<number, WantedPort> 
   for (const route of services) {
     const service = keyOf(route);
     for (const { port, routerPort, nodePort } of route.ports) {
-      if (routerPort) wanted.set(routerPort, { service, port, toAll: false });
-      if (nodePort && route.outward) wanted.set(nodePort, { service, port, toAll: true });
+      if (routerPort) wanted.set(routerPort, { service, port, isNodePort: false });
+      if (nodePort && (route.outward || route.sourceRanges.length > 0))
+        wanted.set(nodePort, { service, port, isNodePort: true });
     }
   }
   return wanted;
@@ -38,16 +39,17 @@ function wantedPorts(services: Iterable<ServiceRoute>): Map<number, WantedPort> 
 export function createTcpPorts(table: RouteTable, backends: Backends, balancer: Balancer, outward: string): TcpPorts {
   const open = new Map<number, { listener: Listener; serving: string }>();
 
-  function serve(number: number, { service, port, toAll }: WantedPort): Promise<Listener> {
+  function serve(number: number, { service, port, isNodePort }: WantedPort): Promise<Listener> {
     const options = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
-    const targets = () => backends.targetsOf(service, port, toAll ? 'external' : 'internal');
     async function accept(client: Socket): Promise<void> {
       metrics.routerConnections.inc();
       client.on('error', () => client.destroy());
-      const allowed = toAll || (await mayReachLocally(table, client, service));
-      await forwardConnection(client, balancer, allowed ? targets : () => []);
+      const route = table.services.get(service);
+      const source = route && (await (isNodePort ? admitToNodePort : admitInside)(table, client, route));
+      const targets = () => (source ? backends.targetsOf(service, port, source) : []);
+      await forwardConnection(client, balancer, targets, backends.sessionOf(service, port, client.remoteAddress));
     }
-    return listen(() => createServer(options, accept), toAll ? withLoopback(outward) : [LOOPBACK], number);
+    return listen(() => createServer(options, accept), isNodePort ? withLoopback(outward) : [LOOPBACK], number);
   }
 
   return {

@@ -11,8 +11,7 @@ export const homeFiles = {
   address: (home: string): string => join(home, 'address'),
   /** The local router's "host:port", written by `berth up`. */
   httpAddress: (home: string): string => join(home, 'http-address'),
-  /** The local router's HTTPS port, written by the router. */
-  /** Where the local router listens, written by the router for the agent. */
+  /** Where the local router listens, written by the router for the agent and api. */
   routerListeners: (home: string): string => join(home, 'router', 'listeners.json'),
   adminToken: (home: string): string => join(home, 'admin.token'),
   keys: (home: string): string => join(home, 'cluster.keys'),

@@ -166,7 +166,6 @@ test.each([
   [cronJob({ schedule: '@reboot' }), 'is not a schedule'],
   [cronJob({ schedule: '1 Jan 2030 10:00 GMT' }), 'five fields'],
   [cronJob({ timeZone: 'Mars/Olympus' }), 'not a time zone'],
-  [service({ ports: [{ port: 53, protocol: 'UDP' }] }), /^warning: .*not routed/],
   [service({ ports: [{ port: 80, nodePort: 30_080 }] }), 'needs the type NodePort'],
   [service({ ports: [{ port: 80, name: 'a' }, { port: 81 }] }), 'ports[1].name: is required'],
   [ingress('10.0.0.1'), 'not an address'],

@@ -85,7 +85,6 @@ test.each([
 });
 
 test.each([
-  `${CLOUD}/load-balancer-source-ranges 10.0.0.0/8`,
   `${CLOUD}/aws-load-balancer-internal 0.0.0.0/0`,
   `${CLOUD}/aws-load-balancer-scheme internal`,
   `${CLOUD}/aws-load-balancer-ssl-cert arn`,
@@ -98,6 +97,14 @@ test.each([
 ])('a Service is refused for %s, if it faces outward', (line) => {
   expect(refusals(annotated(balanced(), line))).toHaveLength(1);
   expect(annotated(balanced({ type: 'ClusterIP' }), line)).toEqual([]);
+});
+
+test('the annotation for source ranges is accepted only where it is honoured', () => {
+  const line = `${CLOUD}/load-balancer-source-ranges 10.0.0.0/8`;
+  expect(annotated(balanced(), line)).toEqual([]);
+  expect(refusals(annotated(balanced(), `${line},office`))).toHaveLength(1);
+  expect(refusals(annotated(balanced({ type: 'NodePort' }), line))).toHaveLength(1);
+  expect(refusals(annotated(balanced({ type: 'ClusterIP', externalIPs: ['192.0.2.1'] }), line))).toHaveLength(1);
 });
 
 test.each([
@@ -114,7 +121,6 @@ test.each([
   [ingress({ ingressClassName: 'nginx' }), 0],
   [balanced({ loadBalancerClass: 'tailscale' }), 1],
   [balanced({ loadBalancerClass: 'service.k8s.aws/nlb' }), 0],
-  [balanced({ allocateLoadBalancerNodePorts: false }), 1],
 ])('a field that keeps something private is refused: %#', (manifest, count) => {
   expect(refusals(problemsOf(manifest))).toHaveLength(count);
 });

@@ -2,6 +2,7 @@ import { Socket } from 'node:net';
 import { finished } from 'node:stream';
 import { sleep } from '../../basics/async/wait.ts';
 import { joinHostPort } from '../../basics/net/address.ts';
+import { createAffinities, type Session } from './affinity.ts';
 import type { PodAddress } from './route-table.ts';
 
 const CONNECT_TIMEOUT_MS = 2_000;
@@ -16,9 +17,9 @@ const ROUTES_WAIT_MS = 200;
 export interface Balancer {
   /**
    * The pods to try for one request, round robin, each at most once. Taking another marks the previous one as failed.
-   * `current` is read again each time, since the routes may have changed.
+   * `current` is read again each time, since the routes may have changed. A session starts with its last pod.
    */
-  attempts(current: () => readonly PodAddress[]): AsyncIterable<PodAddress>;
+  attempts(current: () => readonly PodAddress[], session?: Session): AsyncIterable<PodAddress>;
 }
 
 const addressOf = ({ host, port }: PodAddress): string => joinHostPort(host, port);
@@ -26,6 +27,7 @@ const addressOf = ({ host, port }: PodAddress): string => joinHostPort(host, por
 export function createBalancer(): Balancer {
   const nextIndexes = new WeakMap<readonly PodAddress[], number>();
   const recentlyFailed = new Set<string>();
+  const affinities = createAffinities();
 
   function markFailed(address: string): void {
     if (recentlyFailed.has(address)) return;
@@ -50,16 +52,22 @@ export function createBalancer(): Balancer {
     return lastResort;
   }
 
+  function resume(session: Session, targets: readonly PodAddress[]): PodAddress | undefined {
+    const last = affinities.get(session);
+    return last && targets.find(({ host, port }) => host === last.host && port === last.port);
+  }
+
   return {
-    async *attempts(current) {
+    async *attempts(current, session) {
       const tried = new Set<string>();
       while (tried.size < ATTEMPTS_MAX) {
-        let target = pick(current(), tried);
+        let target = (session && tried.size === 0 && resume(session, current())) || pick(current(), tried);
         if (target === undefined && tried.size > 0) {
           await sleep(ROUTES_WAIT_MS);
           target = pick(current(), tried);
         }
         if (target === undefined) return;
+        if (session) affinities.set(session, target);
         yield target;
         tried.add(addressOf(target));
         markFailed(addressOf(target));

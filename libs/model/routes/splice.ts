@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
+import type { Session } from './affinity.ts';
 import { type Balancer, connectTo } from './balancer.ts';
 import type { PodAddress } from './route-table.ts';
 
@@ -22,9 +23,10 @@ export async function forwardConnection(
   client: Socket,
   balancer: Balancer,
   targets: () => readonly PodAddress[],
+  session?: Session,
 ): Promise<void> {
   client.on('error', () => client.destroy());
-  for await (const target of balancer.attempts(targets)) {
+  for await (const target of balancer.attempts(targets, session)) {
     const upstream = await connectTo(target).catch(() => undefined);
     if (upstream) return splice(client, upstream);
   }

@@ -4,7 +4,7 @@ import { EnrolmentService, UplinkService } from '../../../gen/berth/internal/v1/
 import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { PodAccessService } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
-import { CertificateService } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { CertificateService, RouterService } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { ServerJoinService } from '../../../gen/berth/internal/v1/servers_pb.ts';
 import { TransferService } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
@@ -246,6 +246,9 @@ export function createAuditPolicy(): ReadonlyMap<DescMethod, Summarize> {
       detail: `for pod ${namespace}/${pod}`,
       onlyIfRefused: !response?.secrets.length,
     })),
+    rule(RouterService.method.announceRouter, ({ withdraw }, response) =>
+      on('Network', { name: 'default' }, joinDetails(withdraw && 'withdrawn', ...(response?.addresses ?? []))),
+    ),
     rule(CertificateService.method.getCertificate, ({ namespace, secret, ingress }) =>
       on('Secret', { namespace, name: secret }, `for Ingress ${ingress}`),
     ),

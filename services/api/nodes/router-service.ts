@@ -1,5 +1,5 @@
 import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
-import { CertificateService } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { CertificateService, RouterService } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
@@ -9,6 +9,7 @@ import { access } from '../auth/access.ts';
 import { deny } from '../auth/credentials.ts';
 import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
+import { announceRouter } from './outside-routers.ts';
 
 /** Serves routers, on their node's token, the routes feed and the certificates that Ingresses name. */
 export function serveRouters({ server, store, channelTo }: Api): void {
@@ -21,6 +22,9 @@ export function serveRouters({ server, store, channelTo }: Api): void {
       return controller.sync(request, { signal });
     },
   });
+
+  const routerNeeds: Needs<typeof RouterService> = { announceRouter: access('create', 'routers') };
+  server.add(RouterService, routerNeeds, { announceRouter: (request, call) => announceRouter(store, request, call) });
 
   const certificateNeeds: Needs<typeof CertificateService> = {
     getCertificate: ({ namespace, ingress }) => access('get', 'ingresses/certificate', { namespace, name: ingress }),

@@ -19,6 +19,7 @@ import type { ControllerContext } from '../context.ts';
 import { publishPolicies } from '../network/policies/publish-policies.ts';
 import { publishNetwork } from '../network/publish-network.ts';
 import { startClusterIpController } from './cluster-ips.ts';
+import { expireOutsideRouters } from './outside-routers.ts';
 import { createPublisher } from './publisher.ts';
 import { createRouteBuilder } from './route-builder.ts';
 
@@ -118,6 +119,7 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   term.addWorkerLoop('routes beat', FEED_BEAT_MS, source.beat);
   term.addRunnable('service status', statuses);
   startClusterIpController(term, context);
+  expireOutsideRouters(term, context);
   return source;
 }
 

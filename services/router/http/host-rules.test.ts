@@ -27,7 +27,11 @@ function route(url: string, specs = [], fromThisMachine = false) {
     create(IngressRouteSchema, { namespace: 'default', name: `i${index}`, creationTimestamp: `${9 - index}`, spec }),
   );
   const [, host, path] = /^([^/]*)(.*)$/.exec(url);
-  const chosen = chooseBackend({ host, path, fromThisMachine }, compileHostRules(ingresses), services);
+  const chosen = chooseBackend(
+    { host, path, sees: ({ outward }) => outward || fromThisMachine },
+    compileHostRules(ingresses),
+    services,
+  );
   return 'reason' in chosen ? chosen.status : `${chosen.service.slice('default/'.length)}:${chosen.port}`;
 }
 

@@ -19,8 +19,8 @@ export interface HttpRefusal {
 export interface ServiceBackend {
   readonly service: string;
   readonly port: number;
-  /** Reached by a name that only this machine may use. */
-  readonly inward?: boolean;
+  /** Set if it is reached by its own name, which not every client may use. */
+  readonly named?: ServiceRoute;
   /** Plain HTTP is to be redirected. */
   readonly httpsOnly?: boolean;
 }
@@ -41,7 +41,8 @@ export interface RequestLine {
   readonly host: string;
   /** Without the query. */
   readonly path: string;
-  readonly fromThisMachine: boolean;
+  /** Whether the Service's `.localhost` name exists for this client. */
+  sees(service: ServiceRoute): boolean;
 }
 
 export function oldestFirst(ingresses: Iterable<IngressRoute>): IngressRoute[] {
@@ -96,10 +97,14 @@ function backendOfRule(rule: PathRule, services: ReadonlyMap<string, ServiceRout
   const service = keyOf({ namespace: rule.ingress.namespace, name });
   const closedBy = rule.ingress.closedBy || services.get(service)?.closedBy;
   if (closedBy) return { status: 503, reason: `this route is closed, because routers do not honour ${closedBy}` };
-  const ports = services.get(service)?.ports;
-  if (ports === undefined) return { status: 503, reason: `the Ingress names Service ${service}, which does not exist` };
-  const port = ports.find((each) => (wanted?.name ? each.name === wanted.name : each.port === wanted?.number));
-  if (port) return { service, port: port.port, httpsOnly: rule.ingress.httpsOnly };
+  const route = services.get(service);
+  if (route === undefined) return { status: 503, reason: `the Ingress names Service ${service}, which does not exist` };
+  const declared = route.ports.find((each) =>
+    wanted?.name ? each.name === wanted.name : each.port === wanted?.number,
+  );
+  // An ExternalName Service need not list its ports.
+  const port = declared?.port ?? (route.externalName ? wanted?.number : undefined);
+  if (port) return { service, port, httpsOnly: rule.ingress.httpsOnly };
   return { status: 503, reason: `Service ${service} has no TCP port ${wanted?.name || wanted?.number}` };
 }
 
@@ -110,9 +115,9 @@ function httpPortOf(ports: readonly ServicePort[]): ServicePort | undefined {
 function backendOfName(request: RequestLine, services: ReadonlyMap<string, ServiceRoute>): ServiceBackend | undefined {
   const [, name, namespace = DEFAULT_NAMESPACE] = /^([^.]+)\.(?:([^.]+)\.)?localhost$/.exec(request.host) ?? [];
   const route = name === undefined ? undefined : services.get(keyOf({ namespace, name }));
-  if (route === undefined || !(route.outward || request.fromThisMachine)) return undefined;
+  if (route === undefined || !request.sees(route)) return undefined;
   const port = httpPortOf(route.ports);
-  return port && { service: keyOf(route), port: port.port, inward: !route.outward };
+  return port && { service: keyOf(route), port: port.port, named: route };
 }
 
 /** An Ingress for the exact host comes first, then a Service's own name, then a wildcard, then rules for any host. */

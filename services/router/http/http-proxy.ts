@@ -1,8 +1,9 @@
 import type { IncomingMessage, InformationEvent, Server, ServerOptions, ServerResponse } from 'node:http';
 import { Socket } from 'node:net';
 import { finished } from 'node:stream';
+import type { ServiceRoute } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import { isFromThisMachine } from '../../../libs/basics/net/listeners.ts';
+import type { TrafficSource } from '../../../libs/model/routes/backends.ts';
 import { HEAD_MAX_BYTES, type PodResponse } from './exchange.ts';
 import { forwardedHeaders, hasBody, upgradeHeaders } from './headers.ts';
 import type { HttpRefusal, RequestLine, ServiceBackend } from './host-rules.ts';
@@ -27,10 +28,18 @@ const HALF_CLOSED_SILENCE_MS = 30_000;
 /** Upgrades to these protocols would carry further requests past the Ingress's rules. */
 const HTTP_CARRIERS = /(^|,)\s*(h2c?|http|tls)\b/i;
 
+const NOT_FOR_TENANT: HttpRefusal = {
+  status: 403,
+  reason:
+    "a tenant's pod reaches only the Services of its own namespace, and by this name only if it has no NetworkPolicy",
+};
+
 export interface HttpProxyOptions {
   choose(request: RequestLine): ServiceBackend | HttpRefusal;
-  /** Whether a client on this machine may reach a Service that does not face outward. */
-  admits(client: Socket, service: string): Promise<boolean>;
+  /** Whether a Service's own name exists for the client. */
+  sees(client: Socket, service: ServiceRoute): boolean;
+  /** How the client reaches a Service by that name. Undefined if it may not. */
+  admit(client: Socket, service: ServiceRoute): Promise<TrafficSource | undefined>;
   httpsPort(): number | undefined;
   readonly upstream: Upstream;
   readonly traffic: Traffic;
@@ -60,7 +69,7 @@ function closeOnlyAfterBody(request: IncomingMessage): void {
 /** Makes `server` send each request, and each tunnel, to a ready pod. */
 export function proxyHttp<Served extends Server>(
   server: Served,
-  { choose, admits, httpsPort, upstream, traffic }: HttpProxyOptions,
+  { choose, sees, admit, httpsPort, upstream, traffic }: HttpProxyOptions,
 ): Served {
   const noteRequest = rereadOddRequests(server);
 
@@ -70,12 +79,11 @@ export function proxyHttp<Served extends Server>(
     const host = authority.toLowerCase().replace(/\.?(:\d*)?$/, '');
     // "*" and the target of a CONNECT are for the host as a whole.
     const resource = path.startsWith('/') ? path : '/';
-    const fromThisMachine = isFromThisMachine(incoming.socket);
-    const backend = choose({ host, path: resource.split('?', 1)[0] ?? '', fromThisMachine });
+    const { socket } = incoming;
+    const backend = choose({ host, path: resource.split('?', 1)[0] ?? '', sees: (service) => sees(socket, service) });
     if ('reason' in backend) return backend;
-    if (backend.inward && !(await admits(incoming.socket, backend.service))) {
-      return { status: 403, reason: "a tenant's pod reaches only the Services of its own namespace" };
-    }
+    const source = backend.named ? await admit(socket, backend.named) : 'ingress';
+    if (source === undefined) return NOT_FOR_TENANT;
     if (backend.httpsOnly && !cameOverTls(incoming)) {
       // A client that named no port came by port 80, and so has 443 too.
       const port = /:\d+$/.test(authority) && httpsPort() ? `:${httpsPort()}` : '';
@@ -83,7 +91,7 @@ export function proxyHttp<Served extends Server>(
     }
     const headers = [...forwardedHeaders(incoming, authority), ...(response ? [] : upgradeHeaders(incoming))];
     const inform = (interim: InformationEvent): void => relayInterim(interim, incoming, response);
-    return upstream.send({ incoming, backend, path, headers, inform });
+    return upstream.send({ incoming, backend, path, headers, inform }, source);
   }
 
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<void> {

@@ -1,7 +1,7 @@
 import { Agent, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import type { Backends } from '../../../libs/model/routes/backends.ts';
+import type { Backends, TrafficSource } from '../../../libs/model/routes/backends.ts';
 import { type Balancer, connectTo } from '../../../libs/model/routes/balancer.ts';
 import type { PodAddress } from '../../../libs/model/routes/route-table.ts';
 import { exchange, type OutgoingRequest, type PodResponse, type SendFailure } from './exchange.ts';
@@ -14,7 +14,7 @@ const IDLE_CONNECTION_MS = 4_000;
 const DELIVERIES_MAX = 2;
 
 export interface Upstream {
-  send(outgoing: OutgoingRequest): Promise<PodResponse | HttpRefusal>;
+  send(outgoing: OutgoingRequest, source: TrafficSource): Promise<PodResponse | HttpRefusal>;
   close(): void;
 }
 
@@ -49,7 +49,7 @@ async function sendOnNewConnection(outgoing: OutgoingRequest, target: PodAddress
  * read. So only requests that are safe to repeat use the pool. The rest get a new connection each, which either
  * fails before anything is sent or reaches a pod that is still accepting.
  */
-export function createUpstream(backends: Pick<Backends, 'targetsOf'>, balancer: Balancer): Upstream {
+export function createUpstream(backends: Pick<Backends, 'targetsOf' | 'sessionOf'>, balancer: Balancer): Upstream {
   const pool = new Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, noDelay: true });
   /** For a client that has authenticated a connection: a pool of its own, and the pods that it has reached. */
   const reserved = new WeakMap<Socket, { agent: Agent; pods: PodAddress[] }>();
@@ -64,7 +64,7 @@ export function createUpstream(backends: Pick<Backends, 'targetsOf'>, balancer: 
   }
 
   return {
-    async send(outgoing) {
+    async send(outgoing, source) {
       const { incoming, backend } = outgoing;
       const client = incoming.socket;
       const repeatable = IDEMPOTENT.has(incoming.method ?? '') && !hasBody(incoming);
@@ -74,13 +74,15 @@ export function createUpstream(backends: Pick<Backends, 'targetsOf'>, balancer: 
       let deliveries = 0;
 
       function targets(): readonly PodAddress[] {
-        const all = backends.targetsOf(backend.service, backend.port, 'ingress');
+        const all = backends.targetsOf(backend.service, backend.port, source);
         if (own === undefined || failure) return all;
         const known = own.pods.findLast((pod) => all.some(({ host, port }) => host === pod.host && port === pod.port));
         return known ? [known] : all;
       }
 
-      for await (const target of balancer.attempts(targets)) {
+      // An Ingress's clients often share the address of a proxy in front, which would put them all on one pod.
+      const session = backend.named && backends.sessionOf(backend.service, backend.port, client.remoteAddress);
+      for await (const target of balancer.attempts(targets, session)) {
         if (client.destroyed) break;
         let outcome = await (agent ? exchange(outgoing, { ...target, agent }) : sendOnNewConnection(outgoing, target));
         // A stale pooled connection does not mean that the pod has failed, and the pod may be the only one.

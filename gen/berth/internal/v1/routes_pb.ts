@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/routes.proto.
  */
 export const file_berth_internal_v1_routes: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9yb3V0ZXMucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIksKFUdldENlcnRpZmljYXRlUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoHaW5ncmVzcxgCIAEoCRIOCgZzZWNyZXQYAyABKAkiOgoWR2V0Q2VydGlmaWNhdGVSZXNwb25zZRITCgtjZXJ0aWZpY2F0ZRgBIAEoDBILCgNrZXkYAiABKAwi2QIKDFNlcnZpY2VSb3V0ZRIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRIPCgdvdXR3YXJkGAMgASgIEiQKBXBvcnRzGAQgAygLMhUuYmVydGgudjEuU2VydmljZVBvcnQSEQoJY2xvc2VkX2J5GAUgASgJEhIKCmNsdXN0ZXJfaXAYBiABKAkSEAoIaGVhZGxlc3MYByABKAgSKgoLb3RoZXJfcG9ydHMYCCADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydBIVCg1leHRlcm5hbF9uYW1lGAkgASgJEhQKDGV4dGVybmFsX2lwcxgKIAMoCRIVCg1zb3VyY2VfcmFuZ2VzGAsgAygJEhgKEGFmZmluaXR5X3NlY29uZHMYDCABKAUSFgoOaW50ZXJuYWxfbG9jYWwYDSABKAgSFgoOZXh0ZXJuYWxfbG9jYWwYDiABKAgimgIKCEVuZHBvaW50Eg8KB2FkZHJlc3MYASABKAkSPgoKaG9zdF9wb3J0cxgCIAMoCzIqLmJlcnRoLmludGVybmFsLnYxLkVuZHBvaW50Lkhvc3RQb3J0c0VudHJ5EhAKCGhvc3RuYW1lGAMgASgJEioKCXBvZF9wb3J0cxgEIAMoCzIXLmJlcnRoLnYxLkNvbnRhaW5lclBvcnQSDAoEbm9kZRgFIAEoCRIqCgd0YXJnZXRzGAYgAygLMhkuYmVydGguaW50ZXJuYWwudjEuVGFyZ2V0EhMKC2Ruc19hZGRyZXNzGAcgASgJGjAKDkhvc3RQb3J0c0VudHJ5EgsKA2tleRgBIAEoBRINCgV2YWx1ZRgCIAEoBToCOAEiTwoGVGFyZ2V0EhAKCHByb3RvY29sGAEgASgJEhQKDHNlcnZpY2VfcG9ydBgCIAEoBRIPCgdhZGRyZXNzGAMgASgJEgwKBHBvcnQYBCABKAUiugEKDE5ldHdvcmtSb3V0ZRIMCgRtb2RlGAEgASgJEhIKCmdlbmVyYXRpb24YAiABKAUSEQoJcG9kX3JhbmdlGAMgASgJEhUKDXNlcnZpY2VfcmFuZ2UYBCABKAkSHAoUc3VibmV0X3ByZWZpeF9sZW5ndGgYBSABKAUSDgoGaW5fdXNlGAYgASgIEhcKD3B1Ymxpc2hlc19wb3J0cxgHIAEoCBIXCg9vdXRzaWRlX3JvdXRlcnMYCCADKAkiZgoJTm9kZVJvdXRlEg8KB2FkZHJlc3MYASABKAkSDgoGc3VibmV0GAIgASgJEhUKDXdpcmVndWFyZF9rZXkYAyABKAkSCwoDbXR1GAQgASgFEhQKDHJvdXRlcl9wb3J0cxgFIAMoBSIdCghBcGlSb3V0ZRIRCglhZGRyZXNzZXMYASADKAkiygEKDEluZ3Jlc3NSb3V0ZRIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRIaChJjcmVhdGlvbl90aW1lc3RhbXAYAyABKAkSIwoEc3BlYxgEIAEoCzIVLmJlcnRoLnYxLkluZ3Jlc3NTcGVjEjEKB3NlY3JldHMYBSADKAsyIC5iZXJ0aC5pbnRlcm5hbC52MS5TZWNyZXRWZXJzaW9uEhEKCWNsb3NlZF9ieRgGIAEoCRISCgpodHRwc19vbmx5GAcgASgIIi8KDVNlY3JldFZlcnNpb24SDAoEbmFtZRgBIAEoCRIQCghyZXZpc2lvbhgCIAEoBCIbCgtUZW5hbnRSb3V0ZRIMCgR1c2VyGAEgASgNMnsKEkNlcnRpZmljYXRlU2VydmljZRJlCg5HZXRDZXJ0aWZpY2F0ZRIoLmJlcnRoLmludGVybmFsLnYxLkdldENlcnRpZmljYXRlUmVxdWVzdBopLmJlcnRoLmludGVybmFsLnYxLkdldENlcnRpZmljYXRlUmVzcG9uc2ViBnByb3RvMw", [file_berth_v1_container, file_berth_v1_network]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9yb3V0ZXMucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIksKFUdldENlcnRpZmljYXRlUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoHaW5ncmVzcxgCIAEoCRIOCgZzZWNyZXQYAyABKAkiOgoWR2V0Q2VydGlmaWNhdGVSZXNwb25zZRITCgtjZXJ0aWZpY2F0ZRgBIAEoDBILCgNrZXkYAiABKAwiPAoVQW5ub3VuY2VSb3V0ZXJSZXF1ZXN0EhEKCWFkZHJlc3NlcxgBIAMoCRIQCgh3aXRoZHJhdxgCIAEoCCIrChZBbm5vdW5jZVJvdXRlclJlc3BvbnNlEhEKCWFkZHJlc3NlcxgBIAMoCSLZAgoMU2VydmljZVJvdXRlEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEg8KB291dHdhcmQYAyABKAgSJAoFcG9ydHMYBCADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydBIRCgljbG9zZWRfYnkYBSABKAkSEgoKY2x1c3Rlcl9pcBgGIAEoCRIQCghoZWFkbGVzcxgHIAEoCBIqCgtvdGhlcl9wb3J0cxgIIAMoCzIVLmJlcnRoLnYxLlNlcnZpY2VQb3J0EhUKDWV4dGVybmFsX25hbWUYCSABKAkSFAoMZXh0ZXJuYWxfaXBzGAogAygJEhUKDXNvdXJjZV9yYW5nZXMYCyADKAkSGAoQYWZmaW5pdHlfc2Vjb25kcxgMIAEoBRIWCg5pbnRlcm5hbF9sb2NhbBgNIAEoCBIWCg5leHRlcm5hbF9sb2NhbBgOIAEoCCKaAgoIRW5kcG9pbnQSDwoHYWRkcmVzcxgBIAEoCRI+Cgpob3N0X3BvcnRzGAIgAygLMiouYmVydGguaW50ZXJuYWwudjEuRW5kcG9pbnQuSG9zdFBvcnRzRW50cnkSEAoIaG9zdG5hbWUYAyABKAkSKgoJcG9kX3BvcnRzGAQgAygLMhcuYmVydGgudjEuQ29udGFpbmVyUG9ydBIMCgRub2RlGAUgASgJEioKB3RhcmdldHMYBiADKAsyGS5iZXJ0aC5pbnRlcm5hbC52MS5UYXJnZXQSEwoLZG5zX2FkZHJlc3MYByABKAkaMAoOSG9zdFBvcnRzRW50cnkSCwoDa2V5GAEgASgFEg0KBXZhbHVlGAIgASgFOgI4ASJPCgZUYXJnZXQSEAoIcHJvdG9jb2wYASABKAkSFAoMc2VydmljZV9wb3J0GAIgASgFEg8KB2FkZHJlc3MYAyABKAkSDAoEcG9ydBgEIAEoBSK6AQoMTmV0d29ya1JvdXRlEgwKBG1vZGUYASABKAkSEgoKZ2VuZXJhdGlvbhgCIAEoBRIRCglwb2RfcmFuZ2UYAyABKAkSFQoNc2VydmljZV9yYW5nZRgEIAEoCRIcChRzdWJuZXRfcHJlZml4X2xlbmd0aBgFIAEoBRIOCgZpbl91c2UYBiABKAgSFwoPcHVibGlzaGVzX3BvcnRzGAcgASgIEhcKD291dHNpZGVfcm91dGVycxgIIAMoCSJmCglOb2RlUm91dGUSDwoHYWRkcmVzcxgBIAEoCRIOCgZzdWJuZXQYAiABKAkSFQoNd2lyZWd1YXJkX2tleRgDIAEoCRILCgNtdHUYBCABKAUSFAoMcm91dGVyX3BvcnRzGAUgAygFIh0KCEFwaVJvdXRlEhEKCWFkZHJlc3NlcxgBIAMoCSLKAQoMSW5ncmVzc1JvdXRlEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEhoKEmNyZWF0aW9uX3RpbWVzdGFtcBgDIAEoCRIjCgRzcGVjGAQgASgLMhUuYmVydGgudjEuSW5ncmVzc1NwZWMSMQoHc2VjcmV0cxgFIAMoCzIgLmJlcnRoLmludGVybmFsLnYxLlNlY3JldFZlcnNpb24SEQoJY2xvc2VkX2J5GAYgASgJEhIKCmh0dHBzX29ubHkYByABKAgiLwoNU2VjcmV0VmVyc2lvbhIMCgRuYW1lGAEgASgJEhAKCHJldmlzaW9uGAIgASgEIhsKC1RlbmFudFJvdXRlEgwKBHVzZXIYASABKA0yewoSQ2VydGlmaWNhdGVTZXJ2aWNlEmUKDkdldENlcnRpZmljYXRlEiguYmVydGguaW50ZXJuYWwudjEuR2V0Q2VydGlmaWNhdGVSZXF1ZXN0GikuYmVydGguaW50ZXJuYWwudjEuR2V0Q2VydGlmaWNhdGVSZXNwb25zZTJ2Cg1Sb3V0ZXJTZXJ2aWNlEmUKDkFubm91bmNlUm91dGVyEiguYmVydGguaW50ZXJuYWwudjEuQW5ub3VuY2VSb3V0ZXJSZXF1ZXN0GikuYmVydGguaW50ZXJuYWwudjEuQW5ub3VuY2VSb3V0ZXJSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_network]);
 
 /**
  * @generated from message berth.internal.v1.GetCertificateRequest
@@ -66,6 +66,51 @@ export type GetCertificateResponse = Message<"berth.internal.v1.GetCertificateRe
  */
 export const GetCertificateResponseSchema: GenMessage<GetCertificateResponse> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_routes, 1);
+
+/**
+ * @generated from message berth.internal.v1.AnnounceRouterRequest
+ */
+export type AnnounceRouterRequest = Message<"berth.internal.v1.AnnounceRouterRequest"> & {
+  /**
+   * Those from which it connects to nodes. Unless the caller is an administrator, only the one that api sees counts.
+   *
+   * @generated from field: repeated string addresses = 1;
+   */
+  addresses: string[];
+
+  /**
+   * Its machine has a node after all, so it is taken off the list.
+   *
+   * @generated from field: bool withdraw = 2;
+   */
+  withdraw: boolean;
+};
+
+/**
+ * Describes the message berth.internal.v1.AnnounceRouterRequest.
+ * Use `create(AnnounceRouterRequestSchema)` to create a new message.
+ */
+export const AnnounceRouterRequestSchema: GenMessage<AnnounceRouterRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_routes, 2);
+
+/**
+ * @generated from message berth.internal.v1.AnnounceRouterResponse
+ */
+export type AnnounceRouterResponse = Message<"berth.internal.v1.AnnounceRouterResponse"> & {
+  /**
+   * Those that counted.
+   *
+   * @generated from field: repeated string addresses = 1;
+   */
+  addresses: string[];
+};
+
+/**
+ * Describes the message berth.internal.v1.AnnounceRouterResponse.
+ * Use `create(AnnounceRouterResponseSchema)` to create a new message.
+ */
+export const AnnounceRouterResponseSchema: GenMessage<AnnounceRouterResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_routes, 3);
 
 /**
  * The routes feed holds "service/<namespace>/<name>".
@@ -165,7 +210,7 @@ export type ServiceRoute = Message<"berth.internal.v1.ServiceRoute"> & {
  * Use `create(ServiceRouteSchema)` to create a new message.
  */
 export const ServiceRouteSchema: GenMessage<ServiceRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 2);
+  messageDesc(file_berth_internal_v1_routes, 4);
 
 /**
  * The routes feed holds "endpoint/<namespace>/<service>/<pod>", so a change to one pod is one small entry.
@@ -230,7 +275,7 @@ export type Endpoint = Message<"berth.internal.v1.Endpoint"> & {
  * Use `create(EndpointSchema)` to create a new message.
  */
 export const EndpointSchema: GenMessage<Endpoint> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 3);
+  messageDesc(file_berth_internal_v1_routes, 5);
 
 /**
  * Where one endpoint serves one port of its Service.
@@ -266,7 +311,7 @@ export type Target = Message<"berth.internal.v1.Target"> & {
  * Use `create(TargetSchema)` to create a new message.
  */
 export const TargetSchema: GenMessage<Target> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 4);
+  messageDesc(file_berth_internal_v1_routes, 6);
 
 /**
  * The routes feed holds "network", in a cluster that has a Network.
@@ -328,7 +373,7 @@ export type NetworkRoute = Message<"berth.internal.v1.NetworkRoute"> & {
  * Use `create(NetworkRouteSchema)` to create a new message.
  */
 export const NetworkRouteSchema: GenMessage<NetworkRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 5);
+  messageDesc(file_berth_internal_v1_routes, 7);
 
 /**
  * The routes feed holds "node/<name>" for each node that is a machine, in a cluster that has a Network.
@@ -369,7 +414,7 @@ export type NodeRoute = Message<"berth.internal.v1.NodeRoute"> & {
  * Use `create(NodeRouteSchema)` to create a new message.
  */
 export const NodeRouteSchema: GenMessage<NodeRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 6);
+  messageDesc(file_berth_internal_v1_routes, 8);
 
 /**
  * The routes feed holds "api": where builds and apps' pods call api's HTTP port. Every pod may connect there.
@@ -390,7 +435,7 @@ export type ApiRoute = Message<"berth.internal.v1.ApiRoute"> & {
  * Use `create(ApiRouteSchema)` to create a new message.
  */
 export const ApiRouteSchema: GenMessage<ApiRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 7);
+  messageDesc(file_berth_internal_v1_routes, 9);
 
 /**
  * The routes feed holds "ingress/<namespace>/<name>".
@@ -447,7 +492,7 @@ export type IngressRoute = Message<"berth.internal.v1.IngressRoute"> & {
  * Use `create(IngressRouteSchema)` to create a new message.
  */
 export const IngressRouteSchema: GenMessage<IngressRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 8);
+  messageDesc(file_berth_internal_v1_routes, 10);
 
 /**
  * @generated from message berth.internal.v1.SecretVersion
@@ -469,7 +514,7 @@ export type SecretVersion = Message<"berth.internal.v1.SecretVersion"> & {
  * Use `create(SecretVersionSchema)` to create a new message.
  */
 export const SecretVersionSchema: GenMessage<SecretVersion> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 9);
+  messageDesc(file_berth_internal_v1_routes, 11);
 
 /**
  * The routes feed holds "tenant/<namespace>" for each tenant's namespace, whose pods reach only its own Services.
@@ -490,7 +535,7 @@ export type TenantRoute = Message<"berth.internal.v1.TenantRoute"> & {
  * Use `create(TenantRouteSchema)` to create a new message.
  */
 export const TenantRouteSchema: GenMessage<TenantRoute> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_routes, 10);
+  messageDesc(file_berth_internal_v1_routes, 12);
 
 /**
  * Served by api to routers, beside a FeedService that relays the "routes" feed from the controller.
@@ -510,4 +555,23 @@ export const CertificateService: GenService<{
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_internal_v1_routes, 0);
+
+/**
+ * Served by api to routers.
+ *
+ * @generated from service berth.internal.v1.RouterService
+ */
+export const RouterService: GenService<{
+  /**
+   * Lists the caller among the Network's outside routers for a day, so that nodes publish pods' ports to it.
+   *
+   * @generated from rpc berth.internal.v1.RouterService.AnnounceRouter
+   */
+  announceRouter: {
+    methodKind: "unary";
+    input: typeof AnnounceRouterRequestSchema;
+    output: typeof AnnounceRouterResponseSchema;
+  },
+}> = /*@__PURE__*/
+  serviceDesc(file_berth_internal_v1_routes, 1);
 

@@ -7,6 +7,7 @@ import { kinds } from '../../../model/resources/kinds.ts';
 import { createServiceAllocator, NO_POD_NETWORK } from '../../../model/routes/service-allocator.ts';
 import {
   facesOutward,
+  isExternalName,
   isHeadless,
   isTcp,
   serviceOfSlice,
@@ -79,6 +80,11 @@ export const serviceDefinition = defineKind(kinds.Service, {
   confine({ object, root }) {
     const { spec } = object;
     if (spec?.externalIps.length) root.at('spec.externalIPs').refuse(NOT_FOR_TENANTS);
+    if (isExternalName(object)) {
+      root
+        .at('spec.externalName')
+        .warn("is only a name in a tenant's namespace: no Ingress or router port leads to it");
+    }
     if (!facesOutward(object)) return;
     root.at('spec.type').refuse(`${spec?.type} opens a port on every node, which ${NOT_FOR_TENANTS}; use an Ingress`);
   },

@@ -55,7 +55,7 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
     serviceAddress(service, { routerPort }, pod) {
       const { name, namespace } = metaOf(service);
       if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };
-      return { host: tools?.virtualIpOf(`${name}.${namespace}`) ?? HOST_NAMES[info.product], port: routerPort };
+      return { host: tools?.aliases.of(`${name}.${namespace}`) ?? HOST_NAMES[info.product], port: routerPort };
     },
     async start(launch, options) {
       await mkdir(runtimeFolderOf(launch.pod, 'container'), { recursive: true });

@@ -8,7 +8,7 @@ import { createBackends } from '../../../../../libs/model/routes/backends.ts';
 import { createBalancer } from '../../../../../libs/model/routes/balancer.ts';
 import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
-import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
+import { admitPod } from '../../../../../libs/model/routes/tenancy.ts';
 import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
 import { addressesOf, type ServiceAccess } from './service-access.ts';
 
@@ -31,11 +31,10 @@ export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAc
     const accept = () =>
       createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
         const pod = [...podAddresses.values()].find(({ address }) => address === client.remoteAddress);
-        const wanted = services.get(routerPort);
-        const backend = pod && wanted && mayReach(table, pod.namespace, splitKey(wanted.service).namespace) && wanted;
-        void forwardConnection(client, balancer, () =>
-          backend ? backends.targetsOf(backend.service, backend.port, 'internal') : [],
-        );
+        const { service = '', port = 0 } = services.get(routerPort) ?? {};
+        const source = pod && admitPod(table, pod.namespace, splitKey(service).namespace);
+        const targets = () => (source ? backends.targetsOf(service, port, source) : []);
+        void forwardConnection(client, balancer, targets, backends.sessionOf(service, port, client.remoteAddress));
       });
     return listen(accept, [gateway], routerPort);
   }

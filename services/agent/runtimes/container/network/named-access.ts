@@ -7,7 +7,7 @@ import { createBackends } from '../../../../../libs/model/routes/backends.ts';
 import { createBalancer } from '../../../../../libs/model/routes/balancer.ts';
 import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
-import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
+import { admitPod } from '../../../../../libs/model/routes/tenancy.ts';
 import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
 import { type PodIdentity, runtimeFolderOf } from '../../runtime.ts';
 import { SUBDOMAIN_LABEL } from '../container-config.ts';
@@ -50,7 +50,7 @@ async function overwrite(path: string, text: string): Promise<void> {
 export function createNamedAccess(routes: RoutesCache, tools: NameTools, log: Logger): ServiceAccess {
   const servedPods = new Map<string, ServedPod>();
   const balancer = createBalancer();
-  const build = createDirectoryBuilder(tools.virtualIpOf, createBackends(routes));
+  const build = createDirectoryBuilder(tools.aliases, createBackends(routes));
   let built: ServiceDirectory | undefined;
   const directory = (): ServiceDirectory => (built ??= build(routes.table));
   const updates = createTaskQueue({ workers: UPDATE_WORKERS, log, handle: (uid) => servedPods.get(uid)?.update() });
@@ -73,10 +73,12 @@ export function createNamedAccess(routes: RoutesCache, tools: NameTools, log: Lo
       clients.add(client.once('close', () => clients.delete(client)));
       client.setNoDelay().allowHalfOpen = true;
       const loopback = client.localAddress ?? '';
-      void forwardConnection(client, balancer, () => {
+      const targets = () => {
         const forward = directory().forwards.get(loopback);
-        return forward && mayReach(routes.table, pod.namespace, forward.namespace) ? forward.targets() : [];
-      });
+        const source = forward && admitPod(routes.table, pod.namespace, forward.namespace);
+        return source ? forward.targets(source) : [];
+      };
+      void forwardConnection(client, balancer, targets, directory().forwards.get(loopback)?.sessionOf?.(pod.uid));
     });
     const { port } = server.address() as AddressInfo;
     const { Hostname: hostname, Labels } = sandbox.Config;

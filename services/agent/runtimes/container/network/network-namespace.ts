@@ -4,10 +4,10 @@ import { type FileHandle, open, stat } from 'node:fs/promises';
 import type { Server } from 'node:net';
 import { text } from 'node:stream/consumers';
 import type { ContainerInspectInfo } from 'dockerode';
+import { type Aliases, createAliases } from '../../../../../libs/model/routes/aliases.ts';
 import { findProgram, IS_ROOT } from '../../../system/shell.ts';
 import type { EngineInfo } from '../engine/discovery.ts';
 import { belongsTo } from '../local-process.ts';
-import { createVirtualIps, type VirtualIpOf } from './service-directory.ts';
 
 const PROGRAM_TIMEOUT_MS = 30_000;
 
@@ -21,7 +21,7 @@ process.on('disconnect', () => process.exit());`;
 export interface NameTools {
   readonly nsenter: string;
   readonly iptablesRestore: string;
-  readonly virtualIpOf: VirtualIpOf;
+  readonly aliases: Aliases;
 }
 
 /** The tools, or why this node cannot enter its pods' networks. */
@@ -31,7 +31,7 @@ export function findNameTools(engine: EngineInfo): NameTools | { readonly lackin
   if (uid !== 0 && engine.ownerUid !== uid) return { lacking: 'the engine runs as root and Berth does not' };
   const path = `${process.env.PATH ?? ''}:/usr/sbin:/sbin`;
   const [nsenter, iptablesRestore] = [findProgram('nsenter', path), findProgram('iptables-restore', path)];
-  if (nsenter && iptablesRestore) return { nsenter, iptablesRestore, virtualIpOf: createVirtualIps() };
+  if (nsenter && iptablesRestore) return { nsenter, iptablesRestore, aliases: createAliases() };
   return { lacking: `${nsenter ? 'iptables' : 'nsenter'} is not installed` };
 }
 

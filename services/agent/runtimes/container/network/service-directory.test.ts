@@ -1,8 +1,10 @@
 import { expect, test } from 'vitest';
 import { EndpointSchema, ServiceRouteSchema } from '../../../../../gen/berth/internal/v1/routes_pb.ts';
 import { toBinary } from '../../../../../libs/basics/codec/codec.ts';
+import { createAliases } from '../../../../../libs/model/routes/aliases.ts';
+import { createBackends } from '../../../../../libs/model/routes/backends.ts';
 import { createRouteTable, routeKeys } from '../../../../../libs/model/routes/route-table.ts';
-import { createDirectoryBuilder, createVirtualIps, hostsFile } from './service-directory.ts';
+import { createDirectoryBuilder, hostsFile } from './service-directory.ts';
 
 const entry = (key: string, value: Uint8Array) => ({ key, value, revision: 1n, deleted: false });
 const service = (namespace: string, name: string) =>
@@ -24,14 +26,14 @@ const peer = (hostname: string, address: string) =>
 function seenFrom(namespace: string, entries, own = { hostname: 'pod', subdomain: '' }) {
   const table = createRouteTable();
   table.apply(entries, true);
-  const directory = createDirectoryBuilder(createVirtualIps())(table);
+  const directory = createDirectoryBuilder(createAliases(), createBackends({ table, onChange() {} }))(table);
   const lines = hostsFile(directory, { namespace, address: 'own', ...own })
     .split('\n')
     .map((line) => line.split(' '));
   const resolve = (name: string) => lines.find((line) => line.includes(name))?.[0];
   const forwards = [...directory.forwards.values()];
   const reach = (name: string, port: number) =>
-    forwards.find((forward) => forward.address === resolve(name) && forward.port === port)?.targets();
+    forwards.find((forward) => forward.address === resolve(name) && forward.port === port)?.targets('internal');
   return { resolve, reach };
 }
 
@@ -50,11 +52,4 @@ test('a peer is reached on every port it declares, and a pod finds itself at its
   expect(reach('db-1.db.a.svc', 80)).toEqual([{ host: 'n1', port: 1 }]);
   expect(reach('db', 80)).toHaveLength(2);
   expect([resolve('db-0'), resolve('db-0.db.a.svc.cluster.local')]).toEqual(['own', 'own']);
-});
-
-test('names keep their addresses from one agent to the next, and never share one', () => {
-  const names = Array.from({ length: 40_000 }, (_, index) => `s${index}.default`);
-  const addresses = names.map(createVirtualIps());
-  expect(new Set(addresses).size).toBe(names.length);
-  expect(createVirtualIps()('s5.default')).toBe(addresses[5]);
 });

@@ -1,9 +1,12 @@
-import { createHash } from 'node:crypto';
-import type { Backends } from '../../../../../libs/model/routes/backends.ts';
+import type { Endpoint, ServiceRoute } from '../../../../../gen/berth/internal/v1/routes_pb.ts';
+import { formatCidr, numberToAddress } from '../../../../../libs/basics/net/ipv4.ts';
+import { ALIAS_RANGE } from '../../../../../libs/model/network/addresses.ts';
+import type { Session } from '../../../../../libs/model/routes/affinity.ts';
+import type { Aliases } from '../../../../../libs/model/routes/aliases.ts';
+import type { Backends, TrafficSource } from '../../../../../libs/model/routes/backends.ts';
 import type { PodAddress, RouteTable } from '../../../../../libs/model/routes/route-table.ts';
+import { isTcp } from '../../../../../libs/model/routes/services.ts';
 
-/** It is reserved, so no real network is hidden by it. */
-const VIRTUAL_RANGE = { cidr: '240.0.0.0/5', first: 240 * 2 ** 24, count: 2 ** 27 };
 /** The upper half of 127.0.0.0/8. */
 const LOOPBACK_RANGE = { first: 127 * 2 ** 24 + 2 ** 23, count: 2 ** 23 - 1 };
 
@@ -21,13 +24,14 @@ interface PortForward {
   readonly address: string;
   readonly port: number;
   /** The Service's router port, and not one of its own. */
-  readonly isRouterPort: boolean;
+  readonly isRouterPort?: boolean;
   /** The NAT rules redirect the port to this address, which tells the pod's one listener what was asked for. */
   readonly loopback: string;
-  targets(): readonly PodAddress[];
+  targets(source: TrafficSource): readonly PodAddress[];
+  sessionOf?(client: string): Session | undefined;
 }
 
-type PortTargets = [port: number, targets: PortForward['targets'], isRouterPort?: boolean];
+type NamedPort = Omit<PortForward, 'namespace' | 'address' | 'loopback'>;
 
 export interface ServiceDirectory {
   readonly hostEntries: readonly HostEntry[];
@@ -43,65 +47,57 @@ export interface PodHostNames {
   readonly address: string;
 }
 
-function formatAddress(address: number): string {
-  return [24, 16, 8, 0].map((shift) => (address >>> shift) & 255).join('.');
+function portsOfService(backends: Backends, key: string, { ports }: ServiceRoute): NamedPort[] {
+  const leadingTo = (port: number): Omit<NamedPort, 'port'> => ({
+    targets: (source) => backends.targetsOf(key, port, source),
+    sessionOf: (client) => backends.sessionOf(key, port, client),
+  });
+  return [
+    ...ports.map(({ port }) => ({ port, ...leadingTo(port) })),
+    ...ports.map(({ port, routerPort }) => ({ port: routerPort, isRouterPort: true, ...leadingTo(port) })),
+  ];
 }
 
-/** The address that a name has inside this node's containers. */
-export type VirtualIpOf = (name: string) => string;
-
-/**
- * Programs cache what they have resolved, so a name's address must survive a restart of the agent. It is a hash of the
- * name. Only the second name in a collision depends on the order of the calls.
- */
-export function createVirtualIps(): VirtualIpOf {
-  const owners = new Map<number, string>();
-  return (name) => {
-    let offset = createHash('sha256').update(name).digest().readUInt32BE() % VIRTUAL_RANGE.count;
-    while ((owners.get(offset) ?? name) !== name) offset = (offset + 1) % VIRTUAL_RANGE.count;
-    owners.set(offset, name);
-    return formatAddress(VIRTUAL_RANGE.first + offset);
-  };
+function portsOfPeer(backends: Backends, { namespace, ports }: ServiceRoute, endpoint: Endpoint): NamedPort[] {
+  const declared = endpoint.podPorts.filter(isTcp).map(({ containerPort }) => containerPort);
+  return [...declared, ...ports.map(({ port }) => port)].map((port) => ({
+    port,
+    targets: (source) => backends.peerTargetsOf(namespace, endpoint, port, source),
+  }));
 }
 
 /** Returns the function that builds the directory. A forward keeps its loopback address, since pods' NAT rules lag. */
-export function createDirectoryBuilder(
-  addressOf: VirtualIpOf,
-  backends: Backends,
-): (table: RouteTable) => ServiceDirectory {
-  let known = new Map<string, string>();
+export function createDirectoryBuilder(aliases: Aliases, backends: Backends): (table: RouteTable) => ServiceDirectory {
+  let known = { names: new Set<string>(), loopbacks: new Map<string, string>() };
   let issued = 0;
   return (table) => {
     const hostEntries: HostEntry[] = [];
     const forwards = new Map<string, PortForward>();
-    const kept = new Map<string, string>();
+    const kept: typeof known = { names: new Set(), loopbacks: new Map() };
 
-    function list(namespace: string, name: string, ports: PortTargets[]): void {
-      const address = addressOf(`${name}.${namespace}`);
+    function list(namespace: string, name: string, ports: readonly NamedPort[]): void {
+      const address = aliases.of(`${name}.${namespace}`);
+      kept.names.add(`${name}.${namespace}`);
       hostEntries.push({ namespace, name, address });
-      for (const [port, targets, isRouterPort = false] of ports) {
-        const key = `${address}:${port}`;
-        if (port === 0 || kept.has(key)) continue;
-        const loopback = known.get(key) ?? formatAddress(LOOPBACK_RANGE.first + (issued++ % LOOPBACK_RANGE.count));
-        kept.set(key, loopback);
-        forwards.set(loopback, { namespace, address, port, isRouterPort, loopback, targets });
+      for (const named of ports) {
+        const key = `${address}:${named.port}`;
+        if (named.port === 0 || kept.loopbacks.has(key)) continue;
+        const loopback =
+          known.loopbacks.get(key) ?? numberToAddress(LOOPBACK_RANGE.first + (issued++ % LOOPBACK_RANGE.count));
+        kept.loopbacks.set(key, loopback);
+        forwards.set(loopback, { ...named, namespace, address, loopback });
       }
     }
 
-    for (const [key, { namespace, name, ports }] of table.services) {
-      const targetsOf = (port: number) => () => backends.targetsOf(key, port, 'internal');
-      list(namespace, name, [
-        ...ports.map(({ port }): PortTargets => [port, targetsOf(port)]),
-        ...ports.map(({ port, routerPort }): PortTargets => [routerPort, targetsOf(port), true]),
-      ]);
-      for (const { hostname, address, podPorts, hostPorts } of table.endpointsOf(key).values()) {
-        if (hostname === '') continue;
-        const pairs = [...podPorts.map((each) => [each.containerPort, each.hostPort]), ...Object.entries(hostPorts)];
-        const toPod = (hostPort: number) => () => [{ host: address, port: hostPort }];
-        const published = pairs.map(([port, hostPort]): PortTargets => [Number(port), toPod(Number(hostPort))]);
-        list(namespace, `${hostname}.${name}`, published);
+    for (const [key, service] of table.services) {
+      const { namespace, name } = service;
+      list(namespace, name, portsOfService(backends, key, service));
+      for (const endpoint of table.endpointsOf(key).values()) {
+        if (endpoint.hostname)
+          list(namespace, `${endpoint.hostname}.${name}`, portsOfPeer(backends, service, endpoint));
       }
     }
+    for (const name of known.names) if (!kept.names.has(name)) aliases.release(name);
     known = kept;
     return { hostEntries, forwards };
   };
@@ -116,7 +112,7 @@ export function directoryOfNamespace({ hostEntries, forwards }: ServiceDirectory
 }
 
 /** The forms of a name that Kubernetes' search path would resolve, the whole one first. */
-function aliasesOf(name: string, namespace: string, from: string): string[] {
+function spellingsOf(name: string, namespace: string, from: string): string[] {
   const qualified = `${name}.${namespace}`;
   return [`${qualified}.svc.cluster.local`, `${qualified}.svc`, qualified, ...(namespace === from ? [name] : [])];
 }
@@ -128,12 +124,12 @@ export function hostsFile({ hostEntries }: ServiceDirectory, pod: PodHostNames):
   const others = hostEntries.filter((entry) => entry.namespace !== namespace || entry.name !== own);
   // A Service named like the pod keeps its name: that is what the pod's neighbours mean by it.
   const shadowed = hostEntries.some((entry) => entry.namespace === namespace && entry.name === hostname);
-  const ownNames = [...(own ? aliasesOf(own, namespace, namespace) : []), ...(shadowed ? [] : [hostname])];
+  const ownNames = [...(own ? spellingsOf(own, namespace, namespace) : []), ...(shadowed ? [] : [hostname])];
   return [
     '127.0.0.1 localhost',
     '::1 localhost ip6-localhost ip6-loopback',
     ...(ownNames.length > 0 ? [`${address} ${ownNames.join(' ')}`] : []),
-    ...others.map((entry) => `${entry.address} ${aliasesOf(entry.name, entry.namespace, namespace).join(' ')}`),
+    ...others.map((entry) => `${entry.address} ${spellingsOf(entry.name, entry.namespace, namespace).join(' ')}`),
     '',
   ].join('\n');
 }
@@ -152,7 +148,7 @@ export function natRules({ forwards }: ServiceDirectory, listenerPort: number, n
     '*nat',
     ...all.map((forward) => redirect(forward.address, forward)),
     ...ownRouterPorts.map((forward) => redirect('127.0.0.1', forward)),
-    rule(`-d ${VIRTUAL_RANGE.cidr}`, '127.0.0.1:1'),
+    rule(`-d ${formatCidr(ALIAS_RANGE)}`, '127.0.0.1:1'),
     'COMMIT',
     '',
   ].join('\n');
