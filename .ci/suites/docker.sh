@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 . .ci/helpers.sh
 
-install_debian runc libdevmapper1.02.1 iptables iproute2 busybox-static redis-tools git rsync
+install_debian runc libdevmapper1.02.1 iptables nftables iproute2 busybox-static redis-tools git rsync
 unpack_docker
 unpack_debian nats-server usr/sbin/nats-server
 unpack_debian docker-registry usr/bin/docker-registry

@@ -2,6 +2,9 @@
 # Tenants' isolation on a real node, and add-ons on real servers. Needs root. Arguments go to vitest.
 set -eu
 cd "$(dirname "$0")/../.."
+. .ci/helpers.sh
+
+install_debian iproute2 nftables
 
 # The servers are unpacked, since installing them would start them. Tenants' users must be able to read the folder.
 servers=/opt/berth-test-servers
@@ -19,5 +22,15 @@ if [ ! -d "$servers" ]; then
   rm -r "$scratch"
 fi
 
-PATH=$(echo "$servers"/usr/lib/postgresql/*/bin):$servers/usr/bin:$servers/usr/sbin:$PATH \
-  exec node node_modules/vitest/vitest.mjs run --project heavy "${@:-test/heavy/tenants}"
+PATH=$(echo "$servers"/usr/lib/postgresql/*/bin):$servers/usr/bin:$servers/usr/sbin:$PATH
+
+# A network namespace holds one pod network, so files run one at a time, or each in a namespace of its own.
+[ $# -eq 0 ] || run_isolated --maxWorkers 1 "$@"
+runs=
+for file in test/heavy/tenants/*.test.ts; do
+  run_isolated "$file" &
+  runs="$runs $!"
+done
+failed=0
+for run in $runs; do wait "$run" || failed=1; done
+exit $failed

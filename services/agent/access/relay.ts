@@ -1,12 +1,14 @@
 import { once } from 'node:events';
 import { Socket } from 'node:net';
-import type { Readable, Writable } from 'node:stream';
+import { addAbortSignal, type Readable, type Writable } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import { untilAborted } from '../../../libs/basics/async/wait.ts';
 import { BerthError, errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { LOOPBACK } from '../../../libs/basics/net/listeners.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import type { LocalPod } from '../node/local-node.ts';
+import type { PortAddress } from '../pod/network/addresses.ts';
+import { connectInside } from '../runtimes/network-namespace.ts';
 import type { ExecSession } from '../runtimes/runtime.ts';
 import type { Tunnel } from './answer.ts';
 
@@ -38,18 +40,26 @@ async function connect(host: string, port: number, signal: AbortSignal): Promise
   return socket;
 }
 
+/** A debugging port often listens on loopback alone, which is a reason to forward it. */
+async function connectOrTryLoopback(pod: LocalPod, address: PortAddress, signal: AbortSignal): Promise<Socket> {
+  const { host, port, containerPort } = address;
+  return connect(host, port, signal).catch(async (error) => {
+    if (containerPort !== undefined && host !== LOOPBACK) return connect(LOOPBACK, port, signal);
+    if (containerPort !== undefined || pod.networkNamespace === undefined) throw error;
+    return addAbortSignal(signal, await connectInside(pod.networkNamespace, port).catch(() => Promise.reject(error)));
+  });
+}
+
 /** Carries one connection to a port of the pod. The node's other ports are out of reach. */
-export async function forwardPort(host: string, pod: LocalPod, port: string, tunnel: Tunnel): Promise<number> {
-  const hostPort = pod.hostPort(port);
-  if (hostPort === undefined) throw new BerthError('NotFound', `pod ${pod.name} declares no TCP port ${quote(port)}`);
+export async function forwardPort(pod: LocalPod, port: string, tunnel: Tunnel): Promise<number> {
+  const address = pod.portAddress(port);
+  if (address === undefined) throw new BerthError('NotFound', `pod ${pod.name} declares no TCP port ${quote(port)}`);
   const where = `port ${port} of pod ${pod.name}`;
-  const socket = await connect(host, hostPort, tunnel.signal)
-    // A debugging port often listens on loopback alone, which is a reason to forward it.
-    .catch((error) => (host === LOOPBACK ? Promise.reject(error) : connect(LOOPBACK, hostPort, tunnel.signal)))
-    .catch((cause) => {
-      const reason = errnoOf(cause) === 'ECONNREFUSED' ? 'nothing is listening' : messageOf(cause);
-      throw new BerthError('Unavailable', `cannot connect to ${where} (host port ${hostPort}): ${reason}`, { cause });
-    });
+  const socket = await connectOrTryLoopback(pod, address, tunnel.signal).catch((cause) => {
+    const reason = errnoOf(cause) === 'ECONNREFUSED' ? 'nothing is listening' : messageOf(cause);
+    const through = address.containerPort === undefined ? '' : ` (host port ${address.port})`;
+    throw new BerthError('Unavailable', `cannot connect to ${where}${through}: ${reason}`, { cause });
+  });
   void tunnel.send({ case: 'started', value: {} });
   void relayInput(tunnel, socket);
   try {

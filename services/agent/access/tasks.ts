@@ -35,7 +35,7 @@ export async function performTask(node: LocalNode, task: PodTask, tunnel: Tunnel
   const { signal } = tunnel;
   const pod = node.pods.find(task.namespace, task.name);
   if (pod?.uid !== task.uid) refuse(`pod ${task.name} has not reached node ${node.name} yet, or has left it`);
-  if (work.case === 'forwardPort') return forwardPort(node.host, pod, work.value, tunnel);
+  if (work.case === 'forwardPort') return forwardPort(pod, work.value, tunnel);
   const container = pod.container(task.container);
   if (container === undefined) throw new BerthError('NotFound', `pod ${pod.name} has no container ${task.container}`);
 

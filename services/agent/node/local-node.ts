@@ -2,6 +2,8 @@ import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
+import type { PortAddress } from '../pod/network/addresses.ts';
+import type { NetworkNamespace } from '../runtimes/network-namespace.ts';
 import type { Instance, PodIdentity, Run, Runtime } from '../runtimes/runtime.ts';
 
 /** A container as it is at the moment it was looked up. */
@@ -21,8 +23,10 @@ export interface LocalPod extends PodIdentity {
   readonly spec: PodSpec;
   /** Init containers and sidecars too. */
   container(name: string): LocalContainer | undefined;
-  /** The port on the node's address behind a TCP port's name or number in the manifest. */
-  hostPort(port: string | number): number | undefined;
+  /** Where the node reaches a TCP port, by its name or number in the manifest. */
+  portAddress(port: string | number): PortAddress | undefined;
+  /** Only while it is attached to the pod network. */
+  readonly networkNamespace: NetworkNamespace | undefined;
 }
 
 /** The pods on this node, ended ones included until they are deleted. */

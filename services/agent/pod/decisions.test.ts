@@ -4,7 +4,9 @@ import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { refusalOf } from './admission.ts';
 import { expand } from './config/environment.ts';
 import { crashesAfter, restartDelayMs } from './container/restart-policy.ts';
-import { assignPorts, hostPortOf, releasePorts } from './ports.ts';
+import { portAddressOf } from './network/addresses.ts';
+import { onHostPorts } from './pod-state.ts';
+import { assignPorts, releasePorts } from './ports.ts';
 
 const specOf = (...containers: object[]) => create(PodSpecSchema, { containers });
 
@@ -50,14 +52,16 @@ test('every port gets its own host port, and is found by name or number', async 
   const ports = await assignPorts('uid', spec, { first: 10_000, last: 19_999 });
   const [http, fixed, undeclared, probed] = [...ports.values()].flat().map(({ hostPort }) => hostPort);
   expect(new Set([http, fixed, undeclared, probed]).size).toBe(4);
-  expect(['http', 80, '81', 9000, 'other'].map((port) => hostPortOf(ports, port))).toEqual([
+  const hostPortOf = (port: string | number, name = '') =>
+    portAddressOf({ ports, network: onHostPorts() }, 'node', port, { name })?.port;
+  expect(['http', 80, '81', 9000, 'other'].map((port) => hostPortOf(port))).toEqual([
     http,
     http,
     8081,
     probed,
     undefined,
   ]);
-  expect(['worker', 'web'].map((name) => hostPortOf(ports, 1234, name))).toEqual([undeclared, undefined]);
+  expect(['worker', 'web'].map((name) => hostPortOf(1234, name))).toEqual([undeclared, undefined]);
 
   await expect(assignPorts('late', specOf({ name: 'main' }), { first: http, last: http })).rejects.toThrow(
     'no host port is free',

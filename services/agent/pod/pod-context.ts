@@ -1,9 +1,10 @@
 import type { PodReport } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { Disks } from '../disks/disks.ts';
 import type { PodNetwork } from '../network/node-network.ts';
-import type { PodIdentity, Runtimes } from '../runtimes/runtime.ts';
+import type { PodIdentity, PodSetup, Runtimes, Sandbox, StartOptions } from '../runtimes/runtime.ts';
 import type { AgentSettings } from '../settings.ts';
 import type { NodeFacts } from './config/downward.ts';
 import type { PodConfig } from './config/pod-config.ts';
@@ -26,6 +27,14 @@ export interface NodeContext extends NodeFacts {
   report(report: PodReport): void;
 }
 
+/** What a container asks of its pod's network. */
+export interface ContainerNetwork {
+  /** Makes the network ready for one start. Resolves to the sandbox that the container runs in, if any. */
+  prepare(container: Container, setup: PodSetup, options: StartOptions): Promise<Sandbox | undefined>;
+  /** Whether a run that has just started in `sandbox` has been left without a network meanwhile. */
+  hasLost(sandbox: Sandbox | undefined): boolean;
+}
+
 /** What a pod gives each of its containers. */
 export interface PodContext {
   readonly node: NodeContext;
@@ -33,6 +42,7 @@ export interface PodContext {
   readonly state: PodState;
   readonly log: Logger;
   readonly volumes: VolumeManager;
+  readonly network: ContainerNetwork;
   /** Aborts once the pod has been told to stop, or has ended. */
   readonly stopping: AbortSignal;
   config(): Promise<PodConfig>;

@@ -116,7 +116,13 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
     else if (!pod.ended) add(newPodState(pod));
   }
 
-  for (const state of await loadAll(node)) add(state);
+  const loaded = await loadAll(node);
+  const uids = new Set(loaded.map(({ pod }) => pod.metadata.uid));
+  await node.network?.retain(uids).catch((err) => node.log.warn({ err }, "deleted pods' addresses not released"));
+  for (const state of loaded) add(state);
+  node.network?.onChange(() => {
+    for (const worker of workers.values()) worker.networkChanged();
+  });
   const current = (): PodWorker[] => [...workers.values()].filter((worker) => !removals.has(worker));
   const settled = async (): Promise<void> => {
     await Promise.all([...[...workers.values()].map(({ done }) => done), ...removals.values()]);

@@ -49,12 +49,24 @@ export interface PodFailure {
   readonly message: string;
 }
 
+/** How a pod is reached. It is decided before the first container starts, and holds for the pod's life. */
+export interface NetworkState {
+  readonly mode: 'undecided' | 'host-ports' | 'pod-network';
+  /** The containers that are on the pod network. An administrator's host process is not, even beside one that is. */
+  readonly members: readonly string[];
+  /** On the pod network, or on host ports its sandbox's on the engine's network. */
+  address?: string;
+}
+
+export const onHostPorts = (): NetworkState => ({ mode: 'host-ports', members: [] });
+
 /** What the agent remembers of a pod across its own restarts. */
 export interface PodState {
   pod: WantedPod;
   readonly acceptedAtMs: number;
   /** Missing until the node has admitted the pod. */
   ports: ReadonlyMap<string, readonly ContainerPort[]> | undefined;
+  network: NetworkState;
   readonly containers: ReadonlyMap<string, ContainerRecord>;
   conditions: Condition[];
   /** Why the pod as a whole has failed, whatever its containers say. */
@@ -68,7 +80,8 @@ export const isSidecar = (container: Container): boolean => container.restartPol
 export function newPodState(pod: WantedPod): PodState {
   const initial = (): ContainerRecord => ({ attempt: 0, restarts: 0, crashes: 0, started: false, ready: false });
   const containers = new Map(containersOf(pod.spec).map(({ name }) => [name, initial()]));
-  return { pod, acceptedAtMs: Date.now(), ports: undefined, containers, conditions: [], failure: undefined };
+  const network = { mode: 'undecided', members: [] } as const;
+  return { pod, acceptedAtMs: Date.now(), ports: undefined, network, containers, conditions: [], failure: undefined };
 }
 
 function serialize({ pod, ports, containers, conditions, ...rest }: PodState): string {
@@ -105,6 +118,8 @@ function deserialize(text: string): PodState {
     pod: { metadata: metaOf(whole), spec: whole.spec ?? create(PodSpecSchema), isStatic: saved.isStatic },
     acceptedAtMs: saved.acceptedAtMs,
     ports: ports && new Map(ports.map(([name, own]) => [name, own.map((port) => create(ContainerPortSchema, port))])),
+    // Version 0.1 had only host ports.
+    network: saved.network ?? onHostPorts(),
     containers: new Map(saved.containers),
     conditions: whole.status?.conditions ?? [],
     failure: saved.failure,

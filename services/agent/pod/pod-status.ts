@@ -8,6 +8,7 @@ import type {
 import { type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
 import type { Instance } from '../runtimes/runtime.ts';
+import { podAddressOf, reportedPorts } from './network/addresses.ts';
 import { type ContainerRecord, type EndedRun, isSidecar, type PodFailure, type PodState } from './pod-state.ts';
 
 /** What is true of a container now, beyond what is saved. */
@@ -25,7 +26,9 @@ export interface ContainerView {
 
 interface PodView {
   readonly state: PodState;
-  readonly address: string;
+  readonly nodeAddress: string;
+  /** Whether ports on the pod network are published on host ports too. */
+  readonly publishesPorts: boolean;
   readonly init: readonly ContainerView[];
   readonly main: readonly ContainerView[];
   /** It is being stopped, so it must get no more traffic. */
@@ -60,7 +63,7 @@ function containerStatus(
     lastState: state.last && state.last !== result ? terminated(state.last) : undefined,
     containerId: instance?.id,
     pid: instance?.pid,
-    ports: [...(pod.state.ports?.get(spec.name) ?? [])],
+    ports: reportedPorts(pod.state, spec.name, pod.publishesPorts),
     resources: view.resources,
   };
 }
@@ -83,7 +86,7 @@ function unreadiness(pod: PodView): PodFailure | undefined {
 }
 
 export function podStatusOf(pod: PodView, now: string = timestamp()): PodStatus {
-  const { state, address, init, main } = pod;
+  const { state, nodeAddress, init, main } = pod;
   const pending = init.filter((view) => (isSidecar(view.spec) ? !view.state.started : view.state.result?.code !== 0));
   const initialised = pending.length === 0 || main.some(hasRun);
   const waitingFor = { reason: 'ContainersNotInitialized', message: `waiting for ${pending[0]?.spec.name}` };
@@ -104,8 +107,9 @@ export function podStatusOf(pod: PodView, now: string = timestamp()): PodStatus 
     phase: phaseOf(pod),
     ...state.failure,
     conditions,
-    hostIp: address,
-    podIp: address,
+    hostIp: nodeAddress,
+    podIp: podAddressOf(state, nodeAddress, [...init, ...main].some(hasRun)),
+    onPodNetwork: state.network.mode === 'pod-network',
     startTime: timestamp(state.acceptedAtMs),
     initContainerStatuses: init.map((view) => containerStatus(view, pod, 'PodInitializing')),
     containerStatuses: main.map((view) => containerStatus(view, pod, idleReason)),

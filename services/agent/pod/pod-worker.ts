@@ -1,5 +1,6 @@
 import { mkdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import { create, equals } from '@bufbuild/protobuf';
 import { type PodReport, PodReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { backoffMs, createScope, sleep, untilAborted } from '../../../libs/basics/async/wait.ts';
@@ -12,11 +13,13 @@ import { removeWritten } from '../system/as-root.ts';
 import { createConfigSource } from './config/pod-config.ts';
 import { PodContainers } from './container/pod-containers.ts';
 import { createGracePeriod, drainTraffic, graceMsOf } from './container/termination.ts';
+import { portAddressOf } from './network/addresses.ts';
+import { PodConnection } from './network/pod-connection.ts';
 import type { NodeContext, PodContext } from './pod-context.ts';
 import { createStateSaver, type PodFailure, type PodState, type WantedPod } from './pod-state.ts';
 import { podStatusOf } from './pod-status.ts';
 import { enforceDeadline, resyncPeriodically } from './pod-upkeep.ts';
-import { assignPorts, holdPorts, hostPortOf, PortTaken, releasePorts } from './ports.ts';
+import { assignPorts, holdPorts, PortTaken, releasePorts } from './ports.ts';
 import { createVolumeManager } from './volumes/volumes.ts';
 
 const SAVE_RETRY_MS = 5_000;
@@ -41,6 +44,8 @@ export interface PodWorker {
   suspend(): void;
   /** Stops it, then removes every trace. */
   remove(): Promise<void>;
+  /** Call it when the node's pod network has changed. */
+  networkChanged(): void;
   /** Reports the status even if it has not changed. */
   reportAgain(): void;
   lookUp(): LocalPod;
@@ -65,7 +70,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
   let saveRetry: NodeJS.Timeout | undefined;
   let reported: PodReport | undefined;
 
-  const context: PodContext = {
+  const common = {
     node,
     identity,
     state,
@@ -76,12 +81,15 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     changed,
     fail,
   };
-  const containers = new PodContainers(context);
+  const network = new PodConnection(common, () => containers);
+  const context: PodContext = { ...common, network };
+  const containers: PodContainers = new PodContainers(context);
   const { all, init, main } = containers;
 
   function report(): void {
     const over = phase === 'done' && !suspended;
-    const status = podStatusOf({ state, address: node.address, init, main, stopping: stopping.signal.aborted, over });
+    const facts = { nodeAddress: node.address, publishesPorts: node.network?.publishesPorts() ?? false };
+    const status = podStatusOf({ state, ...facts, init, main, stopping: stopping.signal.aborted, over });
     const stopped = over && state.pod.metadata.deletionTimestamp !== '';
     const next = create(PodReportSchema, { namespace, name, uid, status, stopped });
     state.conditions = status.conditions;
@@ -130,7 +138,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     if (stopping.signal.aborted) return;
     try {
       // While nothing of the pod ran, another program may have taken a port that it had.
-      state.ports = await assignPorts(uid, state.pod.spec, node.settings.podPorts, state.ports);
+      state.ports = await assignPorts(uid, state.pod.spec, node.settings.podPorts, state.ports, state.network.members);
       // Mode 711 lets another user reach the pod's volumes from a working directory inside.
       await mkdir(folder, { recursive: true, mode: 0o711 });
       await save();
@@ -149,8 +157,15 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     await containers.stop(grace);
   }
 
+  async function releaseNetwork(): Promise<void> {
+    const warn = (err: unknown): void => log.warn({ err }, "pod's network not released");
+    if (!containers.stateUnknown) await network.leave({ forGood: !suspended }).catch(warn);
+    for (const runtime of node.runtimes.values()) await runtime.releasePod(identity).catch(warn);
+  }
+
   async function runPod(): Promise<void> {
     await Promise.all(all.map((container) => container.adopt()));
+    network.adopted();
     if (state.failure) stop();
     if (!stopping.signal.aborted && !main.every((container) => container.state.result)) {
       containers.prepareInit();
@@ -158,14 +173,17 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     }
     phase = 'running';
     if (stopping.signal.aborted) for (const container of all) container.stopRestarting();
+    // It goes on while the pod stops, since a preStop hook or a sidecar may need the network.
+    const connecting = createScope(node.signal);
+    const connected = node.network && network.keepConnected(connecting.signal);
     const upkeep = [enforceDeadline(context, updated), resyncPeriodically(context, containers)];
     await Promise.race([containers.run(), untilAborted(stopping.signal)]);
     if (!node.signal.aborted) await stopContainers();
     await Promise.all([...upkeep, ...all.map((container) => container.run(Promise.resolve()))]);
     grace.end();
-    for (const runtime of node.signal.aborted ? [] : node.runtimes.values()) {
-      await runtime.releasePod?.(identity).catch((err) => log.warn({ err }, "pod's network not released"));
-    }
+    connecting.abort();
+    await connected;
+    if (!node.signal.aborted) await releaseNetwork();
     releasePorts(uid);
     phase = 'done';
     await changed();
@@ -189,6 +207,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     for (let failures = 1; !node.signal.aborted; failures++) {
       try {
         for (const runtime of node.runtimes.values()) await runtime.removePod(identity);
+        await network.leave({ forGood: true });
         await context.volumes.release();
         return await removeWritten(node, folder);
       } catch (err) {
@@ -207,7 +226,9 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     isDone: () => phase === 'done' || phase === 'removed',
     mayRun: () => phase === 'adopting' || phase === 'running' || containers.stateUnknown,
     update(pod) {
+      const relabelled = !isDeepStrictEqual(state.pod.metadata.labels, pod.metadata.labels);
       state.pod = pod;
+      if (relabelled) network.labelsChanged();
       updated.notify();
       if (pod.metadata.deletionTimestamp) stop();
       for (const container of all) container.resize();
@@ -227,6 +248,11 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
       removal ??= remove().finally(() => retrying.abort());
       return removal;
     },
+    networkChanged() {
+      if (state.network.mode !== 'pod-network') return;
+      network.networkChanged();
+      void changed();
+    },
     reportAgain() {
       reported = undefined;
       void changed();
@@ -235,7 +261,9 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
       ...identity,
       spec: state.pod.spec,
       container: (wanted) => all.find(({ spec }) => spec.name === wanted)?.lookUp(),
-      hostPort: (port) => state.ports && hostPortOf(state.ports, port),
+      // The address of a pod that has ended may be another's by now.
+      portAddress: (port) => (phase === 'running' ? portAddressOf(state, node.address, port) : undefined),
+      networkNamespace: network.namespace,
     }),
   };
 }

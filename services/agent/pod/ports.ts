@@ -10,6 +10,9 @@ import { runtimeNameOf } from '../runtimes/runtime.ts';
 import type { PortRange } from '../settings.ts';
 import { isSidecar } from './pod-state.ts';
 
+/** On the pod network, the PORT of a host process that names none. It is the next free one if the pod uses this. */
+const DEFAULT_POD_PORT = 8080;
+
 export type PodPorts = ReadonlyMap<string, readonly ContainerPort[]>;
 
 interface Holder {
@@ -32,20 +35,47 @@ function checkedPorts({ startupProbe, readinessProbe, livenessProbe, lifecycle }
   return [...new Set([...probed, ...hooked].map(Number).filter((port) => port > 0))];
 }
 
-/** The ports a container needs, with a host port of 0 where any will do. */
-function portsWanted(spec: PodSpec, container: Container): ContainerPort[] {
+/** The PORT that a host process sets for itself, or 0. */
+function chosenPortOf({ env }: Container): number {
+  const chosen = Number(env.findLast(({ name }) => name === 'PORT')?.value);
+  return Number.isInteger(chosen) && chosen > 0 && chosen < 65_536 ? chosen : 0;
+}
+
+/** The ports a container needs, with a host port of 0 where any will do. A member is on the pod network. */
+function portsWanted(spec: PodSpec, container: Container, isMember = false): ContainerPort[] {
   const port = (containerPort: number, hostPort = 0): ContainerPort =>
     create(ContainerPortSchema, { containerPort, hostPort, protocol: 'TCP' });
   let ports = container.ports;
   if (runtimeNameOf(container) === 'container') {
-    // Probes come from the node, so a port that only they name must be published too.
+    // Probes come from the node, so on host ports one that only they name must be published too.
     const declared = new Set(containersOf(spec).flatMap((each) => each.ports.map((own) => own.containerPort)));
-    ports = [...ports, ...checkedPorts(container).flatMap((number) => (declared.has(number) ? [] : port(number)))];
+    const probed = isMember ? [] : checkedPorts(container).filter((number) => !declared.has(number));
+    ports = [...ports, ...probed.map((number) => port(number))];
   } else if (ports.length === 0 && (isSidecar(container) || spec.containers.includes(container))) {
-    const chosen = Number(container.env.findLast(({ name }) => name === 'PORT')?.value);
-    ports = [port(0, Number.isInteger(chosen) && chosen > 0 && chosen < 65_536 ? chosen : 0)];
+    ports = [port(0, isMember ? 0 : chosenPortOf(container))];
   }
-  return ports.map((each) => ({ ...each, hostPort: each.hostPort || (spec.hostNetwork ? each.containerPort : 0) }));
+  return ports.map((each) => {
+    const hostPort = each.hostPort || (spec.hostNetwork ? each.containerPort : 0);
+    return { ...each, hostPort, hostIp: hostPort && each.hostIp !== '0.0.0.0' ? each.hostIp : '', podPort: 0 };
+  });
+}
+
+/** Gives each member's port its number at the pod's address. A host process is told its own, so it can yield to another. */
+function assignPodPorts(members: readonly Container[], ports: PodPorts): void {
+  const all = members.flatMap((container) =>
+    (ports.get(container.name) ?? []).map((port) => ({
+      port,
+      wanted: port.containerPort || chosenPortOf(container),
+      yields: runtimeNameOf(container) === 'process',
+    })),
+  );
+  const isTaken = (number: number, { protocol }: ContainerPort): boolean =>
+    all.some(({ port }) => port.podPort === number && (port.protocol || 'TCP') === (protocol || 'TCP'));
+  for (const { port, wanted, yields } of all) if (!yields) port.podPort = wanted;
+  for (const { port, wanted } of all) if (!isTaken(wanted, port)) port.podPort ||= wanted;
+  for (const { port } of all) {
+    for (let number = DEFAULT_POD_PORT; port.podPort === 0; number++) if (!isTaken(number, port)) port.podPort = number;
+  }
 }
 
 function canListen(port: number, protocol: string, host: string | undefined): Promise<boolean> {
@@ -93,9 +123,9 @@ export async function assignContainerPorts(
   uid: string,
   spec: PodSpec,
   container: Container,
-  { range, earlier }: { range: PortRange; earlier: PodPorts | undefined },
+  { range, earlier, isMember }: { range: PortRange; earlier: PodPorts | undefined; isMember?: boolean },
 ): Promise<ContainerPort[]> {
-  const ports = portsWanted(spec, container);
+  const ports = portsWanted(spec, container, isMember);
   for (const [index, port] of ports.entries()) {
     const before = earlier?.get(container.name)?.[index]?.hostPort;
     if (port.hostPort === 0 && before && (await reserve(uid, before, port.protocol))) port.hostPort = before;
@@ -104,15 +134,23 @@ export async function assignContainerPorts(
   return ports;
 }
 
-/** The same for a whole pod, of which nothing runs. */
-export async function assignPorts(uid: string, spec: PodSpec, range: PortRange, earlier?: PodPorts): Promise<PodPorts> {
+/** The same for a whole pod, of which nothing runs. The ports of `members`, which are on the pod network, get pod ports too. */
+export async function assignPorts(
+  uid: string,
+  spec: PodSpec,
+  range: PortRange,
+  earlier?: PodPorts,
+  members: readonly string[] = [],
+): Promise<PodPorts> {
   const containers = containersOf(spec);
-  for (const { hostPort } of containers.flatMap((each) => portsWanted(spec, each))) {
+  const isMember = ({ name }: Container): boolean => members.includes(name);
+  for (const { hostPort } of containers.flatMap((each) => portsWanted(spec, each, isMember(each)))) {
     if (hostPort > 0) reserveFixed(uid, hostPort);
   }
   const assigned = new Map<string, ContainerPort[]>();
   for (const each of containers)
-    assigned.set(each.name, await assignContainerPorts(uid, spec, each, { range, earlier }));
+    assigned.set(each.name, await assignContainerPorts(uid, spec, each, { range, earlier, isMember: isMember(each) }));
+  assignPodPorts(containers.filter(isMember), assigned);
   return assigned;
 }
 
@@ -147,25 +185,4 @@ export function holdPorts(uid: string, spec: PodSpec, ports: PodPorts, { running
 
 export function releasePorts(uid: string): void {
   for (const [port, holder] of holders) if (holder.uid === uid) holders.delete(port);
-}
-
-/**
- * The host port behind a TCP port's name or number. `container`'s own ports are tried first. A number that nobody
- * declared means the PORT of a host process that declares none.
- */
-export function hostPortOf(ports: PodPorts, port: string | number, container = ''): number | undefined {
-  const all = [...(ports.get(container) ?? []), ...[...ports.values()].flat()].filter(
-    (each) => each.protocol !== 'UDP',
-  );
-  if (!/^\d+$/.test(String(port))) return all.find(({ name }) => name === port)?.hostPort;
-  const declared = all.find(({ containerPort }) => containerPort === Number(port));
-  const undeclared = (ports.get(container) ?? all).find(({ containerPort }) => containerPort === 0);
-  return (declared ?? undeclared)?.hostPort;
-}
-
-/** The same ports as they are reached at a container's own address. */
-export function unpublished(ports: PodPorts = new Map()): PodPorts {
-  return new Map(
-    [...ports].map(([name, own]) => [name, own.map((port) => ({ ...port, hostPort: port.containerPort }))]),
-  );
 }

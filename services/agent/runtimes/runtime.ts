@@ -9,6 +9,7 @@ import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { HostFeature } from '../settings.ts';
+import type { NetworkNamespace } from './network-namespace.ts';
 
 export type RuntimeName = 'process' | 'container';
 
@@ -68,6 +69,8 @@ export interface Run {
 /** What all of a pod's containers share. */
 export interface PodSetup extends PodIdentity {
   readonly spec: PodSpec;
+  /** Otherwise it uses host ports. */
+  readonly onPodNetwork: boolean;
   /** Every container's ports by its name, each with its host port. A container's change only while it does not run. */
   readonly ports: ReadonlyMap<string, readonly ContainerPort[]>;
   /** Gives the containers that have an image other host ports, where the manifest names none. None may be running. */
@@ -86,8 +89,26 @@ export interface Mount {
   readonly device?: boolean;
 }
 
+export type BindMount = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
+
+/** A process that does nothing but hold a pod's network, while the pod's containers come and go. */
+export interface Sandbox {
+  /** Another at each start, as its network is. */
+  readonly id: string;
+  /** On host ports: its address on the engine's network. */
+  readonly address?: string;
+  /** On the pod network: the namespace, which the agent links to that network. */
+  readonly namespace?: NetworkNamespace;
+  /** Never rejects. */
+  readonly exited: Promise<unknown>;
+}
+
 export interface Launch extends Run {
   readonly pod: PodSetup;
+  /** Missing for a run on the machine's own network. */
+  readonly sandbox?: Sandbox;
+  /** The run's /etc/hosts and /etc/resolv.conf, where it must not have the engine's or the machine's. */
+  readonly nameFiles: readonly BindMount[];
   /** The container as the manifest has it. Use the fields below in place of its own. */
   readonly spec: Container;
   /** With `$(VAR)` expanded. */
@@ -154,7 +175,7 @@ export interface Instance {
   /** Such as "process://4711" or "container://9f2c…". */
   readonly id: string;
   readonly pid: number;
-  /** Where the node reaches its ports under their own numbers, if it can. */
+  /** On host ports: where the node reaches its ports under their own numbers, if it can. */
   readonly address?: string;
   readonly startedAtMs: number;
   /** Resolves once nothing of the run is left running. Never rejects. */
@@ -216,8 +237,12 @@ export interface Runtime {
   readonly limitations: readonly string[];
   /** Whether it can run each tenant's host processes as a user of their own. */
   readonly isolatesUsers?: boolean;
-  /** Where this runtime's containers reach a Service's port: its `_SERVICE_HOST` and `_SERVICE_PORT`. */
+  /** Where this runtime's containers reach a Service's port when they are not on the pod network. */
   serviceAddress(service: Service, port: ServicePort, pod: PodSpec): { readonly host: string; readonly port: number };
+  /** The pod's sandbox, which is started unless it runs. */
+  ensureSandbox(pod: PodSetup, options: StartOptions): Promise<Sandbox>;
+  /** Undefined unless it runs. */
+  findSandbox(pod: PodIdentity): Promise<Sandbox | undefined>;
   /** After a failure the same run is tried again, so it must leave nothing in its own way. */
   start(launch: Launch, options: StartOptions): Promise<Instance>;
   /** A run that an earlier agent started, ended or not. Undefined if it never started or has been removed. */
@@ -230,8 +255,8 @@ export interface Runtime {
   runAsRoot?(command: readonly string[], options: RootOptions): Promise<ExecSession>;
   /** Whether that is the machine's own root, with the machine's programs and its numbers for users. */
   readonly isMachineRoot?: boolean;
-  /** Frees what a pod's containers shared, such as its ports, once none runs. Their logs are kept. */
-  releasePod?(pod: PodIdentity): Promise<void>;
+  /** Frees what a pod's containers shared, such as its sandbox, once none runs. Their logs are kept. */
+  releasePod(pod: PodIdentity): Promise<void>;
   /** Kills and drops whatever is left of a pod. Safe to repeat, and for a pod this runtime never saw. */
   removePod(pod: PodIdentity): Promise<void>;
   /** Resolves once its engine has not answered for some seconds, or `signal` aborts. */

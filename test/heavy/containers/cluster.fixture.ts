@@ -1,5 +1,6 @@
 import { expect } from 'vitest';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { startExec } from '../../../services/agent/access/access.fixture.ts';
 import type { Cluster } from '../../support/cluster.ts';
 
 /** A command's standard output. It must succeed. */
@@ -11,6 +12,12 @@ export async function berth(cluster: Pick<Cluster, 'berth'>, ...args: string[]):
 
 export async function statusOf({ client }: Cluster, name: string) {
   return (await client.get(kinds.Pod, name))?.status;
+}
+
+/** A script's output in a pod, both streams together. It needs no process of the CLI's. */
+export async function outputIn({ client }: Cluster, pod: string, script: string, where = {}): Promise<string> {
+  const { stdout, stderr } = await startExec(client, pod, ['sh', '-c', script], where).done;
+  return (stdout + stderr).trim();
 }
 
 export function manifests(...objects: object[]): string {

@@ -2,13 +2,13 @@ import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { type Cluster, startCluster } from '../../support/cluster.ts';
-import { berth, manifests, pod, statusOf } from './cluster.fixture.ts';
+import { berth, manifests, outputIn, pod, statusOf } from './cluster.fixture.ts';
 import { type Engine, startEngine } from './engine.ts';
 import { notIsolated } from './isolation.ts';
 
 const image = 'localhost/busybox:1';
 const metadata = { labels: { app: 'db' } };
-const serveName = ['sh', '-c', 'hostname > /tmp/index.html; httpd -p 2380 -h /tmp; exec httpd -f -h /tmp'];
+const serveName = ['sh', '-c', 'hostname > /tmp/index.html; httpd -p $(POD_IP):2380 -h /tmp; exec httpd -f -h /tmp'];
 const database = [
   {
     apiVersion: 'v1',
@@ -26,12 +26,21 @@ const database = [
       selector: { matchLabels: metadata.labels },
       template: {
         metadata,
-        spec: pod('db', {
-          image,
-          command: serveName,
-          ports: [{ containerPort: 80 }, { containerPort: 2380 }],
-          readinessProbe: { httpGet: { port: 80 } },
-        }).spec,
+        spec: pod(
+          'db',
+          {
+            image,
+            command: serveName,
+            env: [{ name: 'POD_IP', valueFrom: { fieldRef: { fieldPath: 'status.podIP' } } }],
+            ports: [{ containerPort: 80 }, { containerPort: 2380 }],
+            readinessProbe: { httpGet: { port: 80 } },
+          },
+          {
+            hostAliases: [{ ip: '192.0.2.7', hostnames: ['legacy'] }],
+            dnsPolicy: 'None',
+            dnsConfig: { nameservers: ['127.0.0.1'], searches: ['example.test'] },
+          },
+        ).spec,
       },
     },
   },
@@ -61,6 +70,20 @@ describe.skipIf(notIsolated)('berth up with an engine', () => {
     expect(await get('db-1', 'db-0.db.default.svc.cluster.local:2380')).toBe('db-0');
     expect(await get('db-1', 'db-1.db')).toBe('db-1');
     expect((await cluster.fetch('db.localhost')).body).toMatch(/^db-[01]\n$/);
+  });
+
+  test('on host ports, a pod has an address that it can bind, its hostAliases and its dnsConfig', async () => {
+    const { podIp, hostIp, onPodNetwork } = await statusOf(cluster, 'db-0');
+    expect([podIp === hostIp, onPodNetwork]).toEqual([false, false]);
+    const seen = await outputIn(cluster, 'db-0', 'echo "POD_IP=$POD_IP."; ip address; cat /etc/hosts /etc/resolv.conf');
+    for (const part of [
+      `POD_IP=${podIp}.`,
+      `inet ${podIp}/`,
+      '192.0.2.7\tlegacy',
+      'nameserver 127.0.0.1',
+      'search example.test',
+    ])
+      expect(seen).toContain(part);
   });
 
   test('probes gate readiness and restart a container, which keeps its volume', async () => {

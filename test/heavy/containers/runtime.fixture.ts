@@ -50,6 +50,7 @@ export async function openNode(engine: Engine, names: 'auto' | 'off' = 'auto') {
       const pod = {
         ...identity,
         spec,
+        onPodNetwork: false,
         ports,
         replacePorts: async () => {},
         config: create(GetPodConfigResponseSchema, config),
@@ -64,9 +65,11 @@ export async function openNode(engine: Engine, names: 'auto' | 'off' = 'auto') {
     ) {
       const spec = pod.spec.containers.find(({ name }) => name === (overrides.container ?? 'c0'));
       const { name: container, command, args } = spec;
-      const plain = { attempt: 0, environment: new Map(), mounts: [], resources: NO_RESOURCES };
-      const launch = { pod, container, spec, command, args, ...plain, ...overrides };
-      return { ...(await node.runtime.start(launch, { signal: forever, onProgress })), run: launch };
+      const plain = { attempt: 0, environment: new Map(), mounts: [], nameFiles: [], resources: NO_RESOURCES };
+      const options = { signal: forever, onProgress };
+      const sandbox = pod.spec.hostNetwork ? undefined : await node.runtime.ensureSandbox(pod, options);
+      const launch = { pod, container, spec, command, args, sandbox, ...plain, ...overrides };
+      return { ...(await node.runtime.start(launch, options)), run: launch };
     },
     async logs(run: Run, options = {}) {
       return text(node.runtime.logs(run, { signal: forever, ...options }));

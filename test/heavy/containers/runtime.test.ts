@@ -5,6 +5,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { onHostPorts } from '../../../services/agent/pod/pod-state.ts';
 import { probeTargetOf, runAction } from '../../../services/agent/pod/probes/actions.ts';
 import { listeningPorts } from '../../../services/agent/runtimes/container/network/listening-ports.ts';
 import { freePort } from '../../support/ports.ts';
@@ -73,7 +74,10 @@ describe.skipIf(notIsolated)('the container runtime', () => {
     const { signal } = new AbortController();
     const probe = (port: number) => {
       const ports = new Map([['c0', [{ containerPort: port, hostPort: proxy.address().port }]]]);
-      const target = probeTargetOf({ ...instance, address: undefined }, { ports, container: 'c0', host: '127.0.0.1' });
+      const target = probeTargetOf(
+        { ...instance, address: undefined },
+        { state: { ports, network: onHostPorts() }, container: 'c0', host: '127.0.0.1' },
+      );
       return runAction({ tcpSocket: { port: `${port}` } }, target, { signal });
     };
     await expect.poll(() => probe(80)).toBeUndefined();

@@ -1,13 +1,14 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import type { Cluster } from '../../support/cluster.ts';
 import { manifests, pod } from './cluster.fixture.ts';
-import { type Engine, startEngine } from './engine.ts';
+import { type Engine, PRODUCT, startEngine } from './engine.ts';
 import { notIsolated } from './isolation.ts';
-import { LEAST_PRIVILEGED, startClusterAs } from './operators.ts';
+import { MEMBER, startClusterAs } from './operators.ts';
 
 const IMAGE = 'localhost/redis:7';
 
-describe.skipIf(notIsolated)(`a tenant in containers, with Berth run by ${LEAST_PRIVILEGED}`, () => {
+// Under root, pod-network.test.ts covers a tenant.
+describe.skipIf(notIsolated || PRODUCT !== 'docker')(`a tenant in containers, with Berth run by ${MEMBER}`, () => {
   let engine: Engine;
   let cluster: Cluster;
   beforeAll(async () => {
@@ -19,7 +20,7 @@ describe.skipIf(notIsolated)(`a tenant in containers, with Berth run by ${LEAST_
       'redis-check-rdb': server,
       'redis-cli': '/usr/bin/redis-cli',
     });
-    cluster = await startClusterAs(LEAST_PRIVILEGED, engine);
+    cluster = await startClusterAs(MEMBER, engine);
   });
   afterAll(async () => {
     await cluster?.close();

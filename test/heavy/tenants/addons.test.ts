@@ -5,8 +5,9 @@ import { beforeAll, describe, expect, test, vi } from 'vitest';
 import { isReady } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { runBerth, startCluster, useCluster } from '../../support/cluster.ts';
+import { ON_POD_NETWORK } from '../containers/isolation.ts';
 
-const cluster = useCluster({ env: { BERTH_CONTAINER_ENGINE: 'off', BERTH_NODE_CPU: '16' } });
+const cluster = useCluster({ env: { ...ON_POD_NETWORK, BERTH_NODE_CPU: '16' } });
 const NAMESPACE = 'shop';
 const PATIENCE = { timeout: 90_000, interval: 100 };
 let token: string;
@@ -141,8 +142,11 @@ describe.concurrent('on the servers that the node has installed', () => {
     const url = (await configOf()).MEMCACHED_URL;
     await asApp(url, USES.memcached.write('warm'));
     expect(await asApp(url, USES.memcached.read)).toBe('warm');
-    const { pid } = (await cluster().client.get(kinds.Pod, 'memcached-0', NAMESPACE)).status.containerStatuses[0];
-    expect(await readFile(`/proc/${pid}/cmdline`, 'utf8')).toContain(['-m', '384'].join('\0'));
+    const { podIp, onPodNetwork, containerStatuses } = (await cluster().client.get(kinds.Pod, 'memcached-0', NAMESPACE))
+      .status;
+    const options = ['-l', podIp, '-p', '11211', '-U', '0', '-m', '384'];
+    expect(await readFile(`/proc/${containerStatuses[0].pid}/cmdline`, 'utf8')).toContain(options.join('\0'));
+    expect([onPodNetwork, await asApp('memcached://memcached:11211', USES.memcached.read)]).toEqual([true, 'warm']);
     expect((await tenant('addon', 'export', 'memcached', '-')).stderr).toContain('cannot be exported');
   });
 

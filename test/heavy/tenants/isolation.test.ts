@@ -1,11 +1,12 @@
-import { chmod, mkdtemp, rm } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { existsSync } from 'node:fs';
+import { chmod, mkdtemp, readdir, readFile, readlink, rm } from 'node:fs/promises';
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { runBerth, useCluster } from '../../support/cluster.ts';
+import { outputIn } from '../containers/cluster.fixture.ts';
+import { ON_POD_NETWORK } from '../containers/isolation.ts';
 
-const cluster = useCluster();
+const cluster = useCluster({ env: ON_POD_NETWORK });
 const tokens = new Map<string, string>();
 let scratch: string;
 
@@ -40,6 +41,9 @@ const inside = (namespace: string, ...command: string[]) =>
     ...command,
   ]);
 
+const run = (namespace: string, script: string) => outputIn(cluster(), 'web', script, { namespace });
+const statusIn = async (namespace: string) => (await cluster().client.get(kinds.Pod, 'web', namespace))?.status;
+
 beforeAll(async () => {
   const { berth, apply, client, home } = cluster();
   await berth('apply', '-f', 'examples/plans.yaml');
@@ -51,7 +55,7 @@ beforeAll(async () => {
   await vi.waitUntil(async () => (await ready()).length === 3, 60_000);
   // As an operator might have made it. Its files must stay out of reach all the same.
   await chmod(home, 0o755);
-  scratch = await mkdtemp(join(tmpdir(), 'berth-shared-'));
+  scratch = await mkdtemp('/run/berth-shared-');
   await chmod(scratch, 0o1777);
 });
 afterAll(() => scratch && rm(scratch, { recursive: true, force: true }));
@@ -107,4 +111,58 @@ test("the router takes a tenant's process only to its own Services, and the admi
   expect(await reached('a')).toBe('200 200 reset 403 reset 403');
   expect(await reached('b')).toBe('reset 403 200 200 reset 403');
   expect(await reached('ops')).toBe('200 200 200 200 200 200');
+});
+
+test("each tenant's pod has a network of its own, with the same port 80 and the cluster's names", async () => {
+  const statuses = await Promise.all(['a', 'b', 'ops'].map(statusIn));
+  expect(statuses.map(({ onPodNetwork }) => onPodNetwork)).toEqual([true, true, false]);
+  expect(statuses[0].containerStatuses[0].ports).toMatchObject([{ podPort: 80, hostPort: 0 }]);
+  const pids = statuses.map(({ containerStatuses }) => containerStatuses[0].pid);
+  const [a, b, ops, ours] = await Promise.all([...pids, 'self'].map((pid) => readlink(`/proc/${pid}/ns/net`)));
+  expect([new Set([a, b, ours]).size, ops]).toEqual([3, ours]);
+
+  const { clusterIp } = (await cluster().client.get(kinds.Service, 'web', 'a')).spec;
+  const script =
+    'readlink /proc/self/ns/net; echo $PORT $WEB_SERVICE_HOST; hostname -i; getent hosts web.a | cut -d" " -f1';
+  expect((await run('a', script)).split('\n')).toEqual([a, `80 ${clusterIp}`, statuses[0].podIp, clusterIp]);
+  const fetches = statuses
+    .slice(0, 2)
+    .map(({ podIp }) => `fetch("http://${podIp}").then((it) => it.text(), (it) => it.cause.code)`);
+  expect(await run('a', `node -e 'Promise.all([${fetches}]).then((all) => console.log(...all))'`)).toBe(
+    'hello ECONNREFUSED',
+  );
+});
+
+test("a pod's network outlasts the agent, and is made again with the same address if its sandbox dies", async () => {
+  const { podIp, containerStatuses } = await statusIn('a');
+  const network = await readlink(`/proc/${containerStatuses[0].pid}/ns/net`);
+  await cluster().kill('SIGKILL');
+  await cluster().restart();
+  await expect.poll(() => run('a', 'readlink /proc/self/ns/net').catch(String)).toBe(network);
+  expect((await statusIn('a')).containerStatuses[0].pid).toBe(containerStatuses[0].pid);
+
+  const { uid } = (await cluster().client.get(kinds.Pod, 'web', 'a')).metadata;
+  process.kill(
+    Number(await readFile(`${cluster().home}/agent/node-1/pods/${uid}/process/sandbox/pid`, 'utf8')),
+    'SIGKILL',
+  );
+  await expect
+    .poll(() => statusIn('a'))
+    .toMatchObject({ podIp, containerStatuses: [{ restartCount: 1, ready: true }] });
+  expect(await (await fetch(`http://${podIp}`)).text()).toBe('hello');
+});
+
+test('each pod has temporary folders of its own, which go with it', async () => {
+  const files = ['/tmp', '/var/tmp', '/dev/shm'].map((folder) => `${folder}/left-by-${process.pid}`);
+  const present = `for file in ${files.join(' ')}; do test -e $file && echo yes || echo no; done | xargs`;
+  expect(await run('a', `touch ${files.join(' ')}`)).toBe('');
+  expect([await run('a', present), await run('b', present), files.some(existsSync)]).toEqual([
+    'yes yes yes',
+    'no no no',
+    false,
+  ]);
+  const inMemory = async () => (await readdir('/dev/shm')).length;
+  const before = await inMemory();
+  await cluster().client.delete(kinds.Pod, 'web', { namespace: 'a' });
+  await expect.poll(inMemory).toBe(before - 1);
 });

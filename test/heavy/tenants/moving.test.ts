@@ -3,8 +3,9 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { runBerth, useCluster } from '../../support/cluster.ts';
+import { ON_POD_NETWORK } from '../containers/isolation.ts';
 
-const cluster = useCluster({ nodes: 2, env: { BERTH_CONTAINER_ENGINE: 'off' } });
+const cluster = useCluster({ nodes: 2, env: ON_POD_NETWORK });
 
 /** "/set" writes and anything else reads, in the database that its config names. */
 const SERVER = `
@@ -36,6 +37,8 @@ test("a link releases a tenant's app with a URL that still works after the add-o
 
   await Promise.all([ann('app', 'deploy', code, '-a', 'store'), ann('addon', 'create', 'postgres', 'db')]);
   await expect.poll(ask).toBe('unlinked');
+  const pods = await client.list(kinds.Pod, { namespace: 'shop' });
+  expect(pods.filter(({ status }) => !status.onPodNetwork)).toEqual([]);
   await ann('addon', 'link', 'db', '-a', 'store');
   await expect.poll(release).toBe(2);
   await expect.poll(() => ask('/set')).toBe('SELECT 1');

@@ -22,12 +22,18 @@ function listed(map: Readonly<Record<string, string>>): string {
   return keys.map((key) => `${key}=${JSON.stringify(map[key])}`).join('\n');
 }
 
-export function fieldValue({ fieldPath }: ObjectFieldSelector, { metadata }: WantedPod, node: NodeFacts): string {
+export function fieldValue(
+  { fieldPath }: ObjectFieldSelector,
+  { metadata }: WantedPod,
+  node: NodeFacts,
+  podAddress: string,
+): string {
   const [, map, key] = /^metadata\.(labels|annotations)(?:\['(.*)'\])?$/.exec(fieldPath) ?? [];
   if (map === 'labels' || map === 'annotations') {
     return key === undefined ? listed(metadata[map]) : (own(metadata[map], key) ?? '');
   }
-  if (/^status\.(host|pod)IPs?$/.test(fieldPath)) return node.address;
+  if (/^status\.hostIPs?$/.test(fieldPath)) return node.address;
+  if (/^status\.podIPs?$/.test(fieldPath)) return podAddress;
   const plain = {
     'metadata.name': metadata.name,
     'metadata.namespace': metadata.namespace,

@@ -1,17 +1,33 @@
 import { isUtf8 } from 'node:buffer';
 import type { Container, ContainerPort, EnvVarSource, Probe } from '../../../../gen/berth/v1/container_pb.ts';
+import type { Service, ServicePort } from '../../../../gen/berth/v1/network_pb.ts';
+import { isAddonPod } from '../../../../libs/model/network/joins.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { type Runtime, runtimeNameOf, variableName } from '../../runtimes/runtime.ts';
+import { runtimeNameOf, variableName } from '../../runtimes/runtime.ts';
 import type { WantedPod } from '../pod-state.ts';
 import { configError, fieldValue, type NodeFacts, resourceValue } from './downward.ts';
 import { dataOf, missingKey, type PodConfig } from './pod-config.ts';
+
+/**
+ * An add-on's template takes these from `status.hostIP`, and means where its server listens. The template cannot say
+ * `status.podIP` instead, since a changed one restarts the add-on.
+ */
+const ADDON_ADDRESSES = ['ADDON_LISTEN', 'ADDON_HOST'];
+
+/** Where a container reaches a Service's port, if it does. */
+export type ServiceAddressOf = (
+  service: Service,
+  port: ServicePort,
+) => { readonly host: string; readonly port: number } | undefined;
 
 interface EnvironmentSources {
   readonly pod: WantedPod;
   readonly node: NodeFacts;
   readonly config: PodConfig;
   readonly ports: readonly ContainerPort[];
-  readonly serviceAddress: Runtime['serviceAddress'];
+  /** One that the container can bind. */
+  readonly address: string;
+  readonly serviceAddress: ServiceAddressOf;
 }
 
 /** Kubernetes' expansion: `$(NAME)` is replaced if NAME is known, and `$$` is one `$`. */
@@ -30,19 +46,22 @@ function* serviceVariables({ pod, config, serviceAddress }: EnvironmentSources):
   if (pod.spec.enableServiceLinks === false) return;
   for (const service of config.services) {
     const prefix = `${variableName(metaOf(service).name)}_SERVICE`;
-    const served = service.spec?.ports.filter(({ routerPort }) => routerPort > 0) ?? [];
-    for (const [index, servicePort] of served.entries()) {
-      const { host, port } = serviceAddress(service, servicePort, pod.spec);
+    const served = (service.spec?.ports ?? []).flatMap((each) => {
+      const address = serviceAddress(service, each);
+      return address ? { name: each.name, ...address } : [];
+    });
+    for (const [index, { name, host, port }] of served.entries()) {
       if (index === 0) yield* Object.entries({ [`${prefix}_HOST`]: host, [`${prefix}_PORT`]: String(port) });
-      if (servicePort.name) yield [`${prefix}_PORT_${variableName(servicePort.name)}`, String(port)];
+      if (name) yield [`${prefix}_PORT_${variableName(name)}`, String(port)];
     }
   }
 }
 
 function portVariables(container: Container, ports: readonly ContainerPort[]): Map<string, string> {
   if (runtimeNameOf(container) !== 'process') return new Map();
-  const variables = new Map(ports.slice(0, 1).map(({ hostPort }) => ['PORT', String(hostPort)]));
-  for (const { name, hostPort } of ports) if (name) variables.set(`PORT_${variableName(name)}`, String(hostPort));
+  const numberOf = ({ podPort, hostPort }: ContainerPort): string => String(podPort || hostPort);
+  const variables = new Map(ports.slice(0, 1).map((port) => ['PORT', numberOf(port)]));
+  for (const port of ports) if (port.name) variables.set(`PORT_${variableName(port.name)}`, numberOf(port));
   return variables;
 }
 
@@ -52,7 +71,7 @@ const variableText = (bytes: Buffer): string => (isUtf8(bytes) ? bytes.toString(
 /** Undefined for an optional reference to something that is missing. */
 function resolve(source: EnvVarSource, container: Container, sources: EnvironmentSources): string | undefined {
   const { pod, node, config } = sources;
-  if (source.fieldRef) return fieldValue(source.fieldRef, pod, node);
+  if (source.fieldRef) return fieldValue(source.fieldRef, pod, node, sources.address);
   if (source.resourceFieldRef) return resourceValue(source.resourceFieldRef, pod, node, container);
   const kind = source.secretKeyRef ? 'Secret' : 'ConfigMap';
   const selector = source.secretKeyRef ?? source.configMapKeyRef;
@@ -80,7 +99,9 @@ export function environmentOf(container: Container, sources: EnvironmentSources)
     }
   }
   for (const { name, value, valueFrom } of container.env) {
-    set(name, valueFrom ? resolve(valueFrom, container, sources) : expand(value, variables));
+    if (valueFrom?.fieldRef && ADDON_ADDRESSES.includes(name) && isAddonPod(sources.pod.metadata.labels))
+      set(name, sources.address);
+    else set(name, valueFrom ? resolve(valueFrom, container, sources) : expand(value, variables));
   }
   for (const [name, value] of variables) {
     if (!value.includes('\0')) continue;

@@ -280,13 +280,12 @@ export class ContainerWorker implements ContainerView {
     const runtime = this.#runtime;
     if (runtime === undefined) throw new StartError('RuntimeUnavailable', NO_ENGINE);
     if (runtime.name === 'process' && state.attempt > 0) await renewPorts(this.#pod, spec);
-    const launch = await prepareLaunch(this.#pod, spec, this.#run(state.attempt), runtime);
+    const options = { signal, onProgress: (reason: string, message: string) => this.#setWaiting(reason, message) };
+    const launch = await prepareLaunch(this.#pod, spec, this.#run(state.attempt), runtime, options);
     if (signal.aborted) return;
     state.interruptedAtMs = undefined;
-    this.instance = await runtime.start(launch, {
-      signal,
-      onProgress: (reason, message) => this.#setWaiting(reason, message),
-    });
+    this.instance = await runtime.start(launch, options);
+    if (this.#pod.network.hasLost(launch.sandbox)) this.instance.signal('SIGKILL').catch(() => {});
     [this.resources, this.resizeFailure] = [spec.resources, undefined];
     // The spec may have changed meanwhile.
     this.resize();
@@ -310,8 +309,11 @@ export class ContainerWorker implements ContainerView {
       if (state.started && isSidecar(spec)) this.#unblocksNext.resolve();
       void this.#pod.changed();
     };
-    const { ports } = this.#pod.state;
-    const target = probeTargetOf(instance, { ports, container: spec.name, host: this.#pod.node.address });
+    const target = probeTargetOf(instance, {
+      state: this.#pod.state,
+      container: spec.name,
+      host: this.#pod.node.address,
+    });
     this.#killCurrentRun = (reason) => {
       if (reason === undefined || probing.signal.aborted) return;
       killReason = reason;

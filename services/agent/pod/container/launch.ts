@@ -1,3 +1,4 @@
+import { isIPv4 } from 'node:net';
 import { create } from '@bufbuild/protobuf';
 import { CapabilitiesSchema, type Container, SecurityContextSchema } from '../../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
@@ -7,13 +8,18 @@ import { parseMilli, parseQuantity } from '../../../../libs/model/resources/quan
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import {
   type Launch,
+  type PodSetup,
   type Resources,
   type Run,
   type Runtime,
   runtimeNameOf,
   StartError,
+  type StartOptions,
 } from '../../runtimes/runtime.ts';
-import { environmentOf, expand } from '../config/environment.ts';
+import { environmentOf, expand, type ServiceAddressOf } from '../config/environment.ts';
+import type { PodConfig } from '../config/pod-config.ts';
+import { ownAddressOf } from '../network/addresses.ts';
+import { writeNameFiles } from '../network/name-files.ts';
 import type { PodContext } from '../pod-context.ts';
 import { assignContainerPorts, replacePublishedPorts } from '../ports.ts';
 
@@ -53,35 +59,64 @@ function confine(launch: Launch): Launch {
   return { ...launch, spec: { ...launch.spec, securityContext } };
 }
 
-/** Gathers a run's config, volumes and variables. Fails with a StartError that says what is missing. */
-export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, runtime: Runtime): Promise<Launch> {
+function setupOf(pod: PodContext, config: PodConfig): PodSetup {
   const { node, state, identity } = pod;
+  return {
+    ...identity,
+    spec: state.pod.spec,
+    config,
+    // Getters, since the first container's start decides the mode, and any container's may replace the ports.
+    get onPodNetwork() {
+      return state.network.mode === 'pod-network';
+    },
+    get ports() {
+      return state.ports ?? new Map();
+    },
+    async replacePorts() {
+      const replaced = await replacePublishedPorts(identity.uid, state.pod.spec, this.ports, node.settings.podPorts);
+      state.ports = new Map([...this.ports, ...replaced]);
+      await pod.changed();
+    },
+  };
+}
+
+function serviceAddressFor({ node, state }: PodContext, { name }: Container, runtime: Runtime): ServiceAddressOf {
+  if (!state.network.members.includes(name))
+    return (service, port) => (port.routerPort > 0 ? runtime.serviceAddress(service, port, state.pod.spec) : undefined);
+  const host = node.network?.nodeServicesAddress();
+  return ({ spec }, { port, routerPort }) => {
+    if (spec && isIPv4(spec.clusterIp)) return { host: spec.clusterIp, port };
+    return host && routerPort > 0 ? { host, port: routerPort } : undefined;
+  };
+}
+
+/** Gathers a run's config, network, volumes and variables. Fails with a StartError that says what is missing. */
+export async function prepareLaunch(
+  pod: PodContext,
+  spec: Container,
+  run: Run,
+  runtime: Runtime,
+  options: StartOptions,
+): Promise<Launch> {
+  const { node, state } = pod;
   const config = await pod.config();
   if (config.tenantUser) requireConfined(state.pod.spec);
-  const ports = state.ports ?? new Map();
+  const setup = setupOf(pod, config);
+  // The network comes first, since the variables may hold the pod's address.
+  const sandbox = await pod.network.prepare(spec, setup, options);
   const environment = environmentOf(spec, {
     pod: state.pod,
     node,
     config,
-    ports: ports.get(spec.name) ?? [],
-    serviceAddress: (...asked) => runtime.serviceAddress(...asked),
+    ports: setup.ports.get(spec.name) ?? [],
+    address: ownAddressOf(state, spec, node.address),
+    serviceAddress: serviceAddressFor(pod, spec, runtime),
   });
   const launch = {
     ...run,
-    pod: {
-      ...identity,
-      spec: state.pod.spec,
-      config,
-      // A getter, since another container's start may replace the ports while this one's image is pulled.
-      get ports() {
-        return state.ports ?? ports;
-      },
-      async replacePorts() {
-        const replaced = await replacePublishedPorts(identity.uid, state.pod.spec, this.ports, node.settings.podPorts);
-        state.ports = new Map([...this.ports, ...replaced]);
-        await pod.changed();
-      },
-    },
+    pod: setup,
+    sandbox,
+    nameFiles: await writeNameFiles(pod, spec, config),
     spec,
     command: spec.command.map((argument) => expand(argument, environment)),
     args: spec.args.map((argument) => expand(argument, environment)),
@@ -95,6 +130,7 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
 /** Call it before a host process is restarted. While it did not run, another program may have taken its port. */
 export async function renewPorts(pod: PodContext, spec: Container): Promise<void> {
   const { state, identity, node } = pod;
+  if (state.network.members.includes(spec.name)) return;
   const options = { range: node.settings.podPorts, earlier: state.ports };
   const ports = await assignContainerPorts(identity.uid, state.pod.spec, spec, options);
   state.ports = new Map(state.ports).set(spec.name, ports);

@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { settlesWithin, untilAborted } from '../../../../libs/basics/async/wait.ts';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { bootId } from '../../../../libs/basics/process/process-lock.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
@@ -9,6 +9,8 @@ import type { PodContext } from '../pod-context.ts';
 import { isSidecar } from '../pod-state.ts';
 import { ContainerWorker } from './container-worker.ts';
 import type { GracePeriod } from './termination.ts';
+
+const RESTART_REPEAT_MS = 1_000;
 
 // What init containers write, such as an app's unpacked slug, is reused after a reboot, but only if it was flushed. The
 // flush runs while the pod starts. Until it ends, `unflushedInBoot` names the boot whose page cache has the files.
@@ -95,6 +97,20 @@ export class PodContainers {
       const { volumeMounts, volumeDevices } = container.spec;
       if ([...volumeMounts, ...volumeDevices].some(({ name }) => persistent.includes(name))) container.restart(cause);
     }
+  }
+
+  /** Restarts the containers that are on the pod network. Resolves once their present runs have ended. */
+  async restartMembers(cause: string): Promise<void> {
+    const { state, node } = this.#pod;
+    const restart = async (container: ContainerWorker): Promise<void> => {
+      const { instance } = container;
+      // A run that has only just been adopted is not supervised yet, and misses the first call.
+      while (instance && container.instance === instance && !node.signal.aborted) {
+        container.restart(cause);
+        if (await settlesWithin(RESTART_REPEAT_MS, instance.exited)) return;
+      }
+    };
+    await Promise.all(this.all.filter(({ spec }) => state.network.members.includes(spec.name)).map(restart));
   }
 
   #isSidecar(container: ContainerWorker): boolean {

@@ -1,4 +1,5 @@
 import { backoffMs, createScope, sleep, TIMER_MAX_MS, untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { portAddressOf } from '../network/addresses.ts';
 import type { PodContext } from '../pod-context.ts';
 import type { WantedPod } from '../pod-state.ts';
 import type { ContainerView } from '../pod-status.ts';
@@ -43,7 +44,11 @@ export function createGracePeriod(signal: AbortSignal): GracePeriod {
 async function servesPorts({ state, node }: PodContext): Promise<boolean> {
   const ports = [...(state.ports?.values() ?? [])].flat();
   if (ports.some(({ containerPort }) => containerPort > 0)) return true;
-  const listening = await Promise.all(ports.map(({ hostPort }) => isListening(node.address, hostPort)));
+  // What is left are host processes that declare no port, and for those any number means their PORT.
+  const addresses = [...(state.ports?.keys() ?? [])].flatMap(
+    (name) => portAddressOf(state, node.address, 0, { name }) ?? [],
+  );
+  const listening = await Promise.all(addresses.map(({ host, port }) => isListening(host, port)));
   return listening.includes(true);
 }
 
@@ -63,7 +68,7 @@ export async function terminate(pod: PodContext, container: ContainerView, grace
   const { preStop } = spec.lifecycle ?? {};
   const hook = createScope(grace.over);
   void instance.exited.then(() => hook.abort());
-  const target = probeTargetOf(instance, { ports: pod.state.ports, container: spec.name, host: node.address });
+  const target = probeTargetOf(instance, { state: pod.state, container: spec.name, host: node.address });
   const failure = preStop && (await runAction(preStop, target, { signal: hook.signal }));
   if (failure && !hook.signal.aborted) log.warn({ container: spec.name, cause: failure }, 'preStop hook failed');
 

@@ -11,9 +11,7 @@ import { runAction } from './actions.ts';
 
 function probe(port: number, action: MessageInitShape<typeof ProbeSchema>, timeoutMs = 30_000) {
   const target = {
-    host: '127.0.0.1',
-    hostPort: () => port,
-    containerPort: () => port,
+    addressOf: () => ({ host: '127.0.0.1', port }),
     instance: { exec: () => expect.unreachable() },
   };
   return runAction(create(ProbeSchema, action), target, { signal: new AbortController().signal, timeoutMs });

@@ -15,7 +15,8 @@ import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { joinHostPort } from '../../../../libs/basics/net/address.ts';
 import type { Instance } from '../../runtimes/runtime.ts';
 import { succeeds } from '../../system/catching.ts';
-import { hostPortOf, type PodPorts, unpublished } from '../ports.ts';
+import { type PortAddress, portAddressOf } from '../network/addresses.ts';
+import type { PodState } from '../pod-state.ts';
 
 const REDIRECTS_MAX = 10;
 const OUTPUT_WAIT_MS = 100;
@@ -25,27 +26,26 @@ type ProbeAction = Partial<Pick<Probe, 'exec' | 'httpGet' | 'tcpSocket' | 'grpc'
 
 export interface ProbeTarget {
   readonly instance: Pick<Instance, 'exec' | 'address' | 'listeningPorts'>;
-  readonly host: string;
   /** Fails for a name that no port has. */
-  hostPort(port: string | number): number;
-  /** The same port's number inside the container. */
-  containerPort(port: string | number): number;
+  addressOf(port: string | number): PortAddress;
 }
 
-/** Probes go to the instance's own address where it has one, and else to the node's `host`. */
 export function probeTargetOf(
   instance: ProbeTarget['instance'],
-  { ports = new Map(), container, host }: { ports: PodPorts | undefined; container: string; host: string },
+  { state, container, host }: { state: Pick<PodState, 'ports' | 'network'>; container: string; host: string },
 ): ProbeTarget {
-  const among = (known: PodPorts) => (port: string | number) => {
-    const found = hostPortOf(known, port, container) ?? Number(port);
-    if (Number.isNaN(found)) throw new Error(`the pod has no port named "${port}"`);
-    return found;
+  return {
+    instance,
+    addressOf(port) {
+      const found = portAddressOf(state, host, port, { name: container, address: instance.address });
+      if (found === undefined && Number.isNaN(Number(port))) throw new Error(`the pod has no port named "${port}"`);
+      // On the machine's own network, a container may listen on a port that it has not declared.
+      return found ?? { host, port: Number(port) };
+    },
   };
-  const containerPort = among(unpublished(ports));
-  const hostPort = instance.address ? containerPort : among(ports);
-  return { instance, host: instance.address ?? host, hostPort, containerPort };
 }
+
+const authorityOf = ({ host, port }: PortAddress): string => joinHostPort(host, port);
 
 async function checkTcp(host: string, port: number, signal: AbortSignal): Promise<void> {
   const socket = connect({ host, port });
@@ -57,12 +57,12 @@ export function isListening(host: string, port: number): Promise<boolean> {
 }
 
 async function checkSocket({ port }: TcpSocketAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
-  const { instance } = target;
-  await checkTcp(target.host, target.hostPort(port), signal);
-  // Without an address, that connection went to the engine's proxy, which accepts even when nothing listens behind it.
-  const listening = instance.address ? undefined : await instance.listeningPorts?.(signal);
-  const own = target.containerPort(port);
-  if (listening?.includes(own) === false) throw new Error(`nothing listens on port ${own}`);
+  const { host, port: number, containerPort } = target.addressOf(port);
+  await checkTcp(host, number, signal);
+  if (containerPort === undefined) return;
+  // A host port may be the engine's proxy, which accepts even when nothing listens behind it.
+  const listening = await target.instance.listeningPorts?.(signal);
+  if (listening?.includes(containerPort) === false) throw new Error(`nothing listens on port ${containerPort}`);
 }
 
 async function checkHttp(action: HttpGetAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
@@ -70,7 +70,7 @@ async function checkHttp(action: HttpGetAction, target: ProbeTarget, signal: Abo
   const { get } = await (scheme === 'https' ? import('node:https') : import('node:http'));
   const headers: OutgoingHttpHeaders = { 'user-agent': 'berth-probe', accept: '*/*' };
   for (const { name, value } of action.httpHeaders) headers[name.toLowerCase()] = value;
-  const origin = `${scheme}://${joinHostPort(target.host, target.hostPort(action.port))}`;
+  const origin = `${scheme}://${authorityOf(target.addressOf(action.port))}`;
   let url = new URL(`${origin}/${action.path.replace(/^\//, '')}`);
   for (let redirects = 0; redirects <= REDIRECTS_MAX; redirects++) {
     // As in Kubernetes, a pod's certificate is not checked.
@@ -94,7 +94,7 @@ async function checkHttp(action: HttpGetAction, target: ProbeTarget, signal: Abo
 
 async function checkGrpc({ port, service }: GrpcAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   const { checkHealth } = await import('./grpc-health.ts');
-  await checkHealth(joinHostPort(target.host, target.hostPort(port)), service, signal);
+  await checkHealth(authorityOf(target.addressOf(port)), service, signal);
 }
 
 /** The command's output may hold secrets, so it is kept out of the failure, which the pod's status shows. */

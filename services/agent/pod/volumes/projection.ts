@@ -38,6 +38,7 @@ export function filesOf(
   pod: WantedPod,
   node: NodeFacts,
   config: PodConfig,
+  podAddress: string,
 ): ProjectedFile[] | undefined {
   const wanted = volumeFilesOf(volume);
   if (wanted === undefined) return undefined;
@@ -46,7 +47,7 @@ export function filesOf(
     if (secret) return keyFiles(config, 'Secret', secret);
     return (downwardApi?.items ?? []).map(({ path, fieldRef, resourceFieldRef, mode }) => {
       const text = fieldRef
-        ? fieldValue(fieldRef, pod, node)
+        ? fieldValue(fieldRef, pod, node, podAddress)
         : resourceFieldRef && resourceValue(resourceFieldRef, pod, node);
       return { path, content: Buffer.from(text ?? ''), mode };
     });

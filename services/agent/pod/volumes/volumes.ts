@@ -88,7 +88,7 @@ export function createVolumeManager(
   async function prepare(volume: Volume, config: PodConfig): Promise<string> {
     if (volume.hostPath) return prepareHostPath(volume.hostPath);
     const path = pathOf(volume);
-    const files = filesOf(volume, state.pod, node, config);
+    const files = filesOf(volume, state.pod, node, config, state.network.address ?? node.address);
     if (usesMemory(volume)) await ensureMemoryFolder();
     const created = await mkdir(path, { recursive: true });
     if (files) await project(path, files, fsGroup);

@@ -1,18 +1,15 @@
-import type { ContainerCreateOptions, ContainerInspectInfo, HostConfig, ImageInspectInfo } from 'dockerode';
-import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
-import { type Launch, type Mount, type PodIdentity, type PodSetup, type Resources, StartError } from '../runtime.ts';
+import type { ContainerCreateOptions, HostConfig, ImageInspectInfo } from 'dockerode';
+import { hostnameOf } from '../../network/dns/pod-files.ts';
+import { type BindMount, type Launch, type Mount, type PodIdentity, type Resources, StartError } from '../runtime.ts';
 import type { EngineInfo } from './engine/discovery.ts';
 import { CONTAINER_LABEL, POD_LABEL, tagOf } from './engine/engine.ts';
-import { SANDBOX_COMMAND } from './images/sandbox-image.ts';
 
 const CPU_PERIOD_MICROS = 100_000;
 const CPU_QUOTA_MIN_MICROS = 1_000;
 const CPU_SHARES = { min: 2, perCore: 1024, max: 262_144 };
-const HOSTNAME_MAX_LENGTH = 63;
 
 /** On a sandbox, so that an agent that adopts it knows the pod's own name under its Service. */
 export const SUBDOMAIN_LABEL = 'berth.pod.subdomain';
-const PORTS_LABEL = 'berth.pod.ports';
 
 interface Limits {
   readonly CpuShares: number;
@@ -46,59 +43,8 @@ function initialLimits(resources: Resources, { ownerUid }: EngineInfo): Partial<
   };
 }
 
-function hostnameOf({ spec, name }: PodSetup): string {
-  return (spec.hostname || name).slice(0, HOSTNAME_MAX_LENGTH).replace(/[-.]+$/, '');
-}
-
-function labelsOf(pod: PodIdentity): Record<string, string> {
+export function labelsOf(pod: PodIdentity): Record<string, string> {
   return { [POD_LABEL]: tagOf(pod), 'berth.pod.namespace': pod.namespace, 'berth.pod.name': pod.name };
-}
-
-type Bindings = Record<string, { HostIp: string; HostPort: string }[]>;
-
-function bindingsOf(pod: PodSetup, host: string): Bindings {
-  const bindings: Bindings = {};
-  for (const container of containersOf(pod.spec)) {
-    if (container.image === '') continue;
-    for (const { containerPort, hostPort, protocol } of pod.ports.get(container.name) ?? []) {
-      const port = `${containerPort}/${(protocol || 'TCP').toLowerCase()}`;
-      bindings[port] = [...(bindings[port] ?? []), { HostIp: host, HostPort: String(hostPort) }];
-    }
-  }
-  return bindings;
-}
-
-/** An engine cannot change what a container publishes, and a pod may get other ports while nothing of it runs. */
-export function publishesPortsOf(sandbox: ContainerInspectInfo, pod: PodSetup, host: string): boolean {
-  return sandbox.Config.Labels[PORTS_LABEL] === JSON.stringify(bindingsOf(pod, host));
-}
-
-/** The container that holds a pod's network and its published ports while the others come and go. */
-export function sandboxConfig(
-  pod: PodSetup,
-  image: string,
-  host: string,
-  extraHosts: string[],
-): ContainerCreateOptions {
-  const PortBindings = bindingsOf(pod, host);
-  return {
-    Image: image,
-    Entrypoint: [SANDBOX_COMMAND],
-    Hostname: hostnameOf(pod),
-    Labels: { ...labelsOf(pod), [SUBDOMAIN_LABEL]: pod.spec.subdomain, [PORTS_LABEL]: JSON.stringify(PortBindings) },
-    // The sandbox's program handles no signal, so SIGTERM would only delay the engine's shutdown.
-    StopSignal: 'SIGKILL',
-    ExposedPorts: Object.fromEntries(Object.keys(PortBindings).map((port) => [port, {}])),
-    HostConfig: {
-      PortBindings,
-      ExtraHosts: extraHosts,
-      CapDrop: ['ALL'],
-      SecurityOpt: ['no-new-privileges'],
-      IpcMode: 'shareable',
-      // As in Kubernetes' usual runtimes, a container that is not root may still listen on port 80.
-      Sysctls: { 'net.ipv4.ip_unprivileged_port_start': '0' },
-    },
-  };
 }
 
 function refuse(message: string): never {
@@ -141,7 +87,7 @@ function privilegesOf({ pod, spec }: Launch): HostConfig {
 
 const isDevice = ({ device, hostPath }: Mount): boolean => Boolean(device) && hostPath.startsWith('/dev/');
 
-function bindOf({ hostPath, mountPath, readOnly }: Omit<Mount, 'volume'>): string {
+function bindOf({ hostPath, mountPath, readOnly }: BindMount): string {
   const ambiguous = [hostPath, mountPath].find((path) => path.includes(':'));
   if (ambiguous) refuse(`the engine cannot mount ${ambiguous}, which has a colon`);
   return `${hostPath}:${mountPath}:${readOnly ? 'ro' : 'rw'}`;
@@ -153,7 +99,7 @@ interface ContainerSetup {
   readonly logFileBytes: number;
   /** The sandbox's id. Missing for a pod on the host's network. */
   readonly sandbox?: string;
-  /** Missing where the engine's own is used. */
+  /** On host ports: the hosts file that has the names of Services, where the node keeps one. */
   readonly hostsFile?: string;
 }
 
@@ -169,7 +115,7 @@ export function containerConfig(launch: Launch, setup: ContainerSetup): Containe
     ...(args.length > 0 && { Cmd: [...args] }),
     Env: [...launch.environment].map(([name, value]) => `${name}=${value}`),
     // Docker takes it from the sandbox, and refuses another.
-    ...(shared && engine.product === 'podman' && { Hostname: hostnameOf(pod) }),
+    ...(shared && engine.product === 'podman' && { Hostname: hostnameOf(pod.spec, pod.name, pod.namespace) }),
     WorkingDir: spec.workingDir,
     User: userOf(launch, image.Config?.User ?? ''),
     OpenStdin: spec.stdin,
@@ -182,7 +128,7 @@ export function containerConfig(launch: Launch, setup: ContainerSetup): Containe
       ...initialLimits(launch.resources, engine),
       NetworkMode: shared || 'host',
       ...(shared && { IpcMode: shared }),
-      Binds: [...mounts.filter((mount) => !isDevice(mount)), ...hosts].map(bindOf),
+      Binds: [...mounts.filter((mount) => !isDevice(mount)), ...launch.nameFiles, ...hosts].map(bindOf),
       Devices: mounts.filter(isDevice).map(({ hostPath, mountPath, readOnly }) => ({
         PathOnHost: hostPath,
         PathInContainer: mountPath,

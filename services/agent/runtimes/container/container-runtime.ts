@@ -46,6 +46,8 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
     (loading ??= import('./containers.ts').then((it) => it.createContainers(info, context, tools)));
   // The folder is made before a pod's first container. A pod without one must not need the engine in order to end.
   const usesEngine = (pod: PodIdentity): boolean => existsSync(runtimeFolderOf(pod, 'container'));
+  const containersFor = (pod: PodIdentity): Promise<Containers> =>
+    mkdir(runtimeFolderOf(pod, 'container'), { recursive: true }).then(containers);
 
   return {
     name: 'container',
@@ -57,11 +59,12 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
       if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };
       return { host: tools?.aliases.of(`${name}.${namespace}`) ?? HOST_NAMES[info.product], port: routerPort };
     },
+    ensureSandbox: async (pod, options) => (await containersFor(pod)).ensureSandbox(pod, options),
+    findSandbox: async (pod) => (await containers()).findSandbox(pod),
     async start(launch, options) {
-      await mkdir(runtimeFolderOf(launch.pod, 'container'), { recursive: true });
-      const reachesLoopback = tools || launch.pod.spec.hostNetwork;
+      const reachesLoopback = tools || launch.pod.onPodNetwork || launch.pod.spec.hostNetwork;
       const adapted = reachesLoopback ? launch : withReachableUrls(launch, HOST_NAMES[info.product]);
-      return (await containers()).start(adapted, options);
+      return (await containersFor(launch.pod)).start(adapted, options);
     },
     adopt: async (run) => (await containers()).adopt(run),
     async *logs(run, options) {

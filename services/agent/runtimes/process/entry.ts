@@ -6,22 +6,25 @@ import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
+import { hostnameOf } from '../../network/dns/pod-files.ts';
 import { ignoring } from '../../system/catching.ts';
 import { isWithin } from '../../system/paths.ts';
 import { RUN_VARIABLE } from '../../system/process-table.ts';
 import { before, SYSTEM_PATH } from '../../system/shell.ts';
-import { type Launch, type Mount, StartError, variableName } from '../runtime.ts';
+import { enterNetwork } from '../network-namespace.ts';
+import { type BindMount, type Launch, type Mount, StartError, variableName } from '../runtime.ts';
 import { type Cgroup, childOf, createCgroup, joinScript, setLimits } from './cgroups.ts';
 import type { HostCapabilities } from './host.ts';
 import { prepareMountNamespace } from './mount-namespace.ts';
+import { hideNscd, ownEtc, resolverFiles } from './own-etc.ts';
 import { privilegesOf } from './security.ts';
-import { tenantBindings, tenantSetup } from './tenant-mounts.ts';
+import { tenantAccounts, tenantBindings, tenantSetup } from './tenant-mounts.ts';
 import { carry } from './variables.ts';
 
 /** Where a process of another user sees its working folder. The real path leads through folders closed to it. */
 const BORROWED_HOME = '/berth-pod';
 
-/** How to get inside a run: its limits, mounts, folder, user and variables. Saved, so that `exec` can follow later. */
+/** How to get inside a run: its limits, network, mounts, folder, user and variables. Saved, so that `exec` can follow later. */
 export interface RunEntry {
   readonly runId: string;
   /** A chain of programs, each of which sets one thing up and executes the next. The command is appended to it. */
@@ -30,6 +33,10 @@ export interface RunEntry {
   readonly cgroup: Cgroup | undefined;
   readonly stdin: boolean;
   readonly tty: boolean;
+}
+
+export function saveEntry(folder: string, entry: RunEntry): Promise<void> {
+  return writeFile(join(folder, 'entry.json'), JSON.stringify(entry), { mode: 0o600 });
 }
 
 export async function readEntry(folder: string): Promise<RunEntry | undefined> {
@@ -90,13 +97,36 @@ function workingDirectoryOf({ spec: { workingDir }, mounts }: Launch, home: stri
   return isAbsolute(workingDir) && (mounted || !inVolume) ? workingDir : join(home, workingDir);
 }
 
+/** What a run sees in /etc in place of the machine's files. */
+async function etcBindings({ pod, sandbox, nameFiles }: Launch, folder: string): Promise<BindMount[]> {
+  const { tenantUser } = pod.config;
+  // An administrator's process may write in /etc, or mount a volume there, so it keeps the machine's.
+  if (!sandbox && !tenantUser) return nameFiles.length > 0 ? [...nameFiles, ...(await hideNscd(folder))] : [];
+  const accounts = tenantUser ? await tenantAccounts(tenantUser, BORROWED_HOME) : {};
+  const etc = await ownEtc({ ...accounts, ...(await resolverFiles(nameFiles)) }, folder);
+  return nameFiles.length > 0 ? [...etc, ...(await hideNscd(folder))] : etc;
+}
+
+/** A run in its pod's network has the pod's host name too, since the machine's does not resolve there. */
+function networkSteps({ pod, sandbox }: Launch): string[] {
+  if (sandbox?.namespace === undefined) return [];
+  const setName = `echo ${shellQuote(hostnameOf(pod.spec, pod.name, pod.namespace))} >/proc/sys/kernel/hostname`;
+  return [...enterNetwork(sandbox.namespace), 'unshare', '--uts', ...before(setName)];
+}
+
 /** Prepares all that a run needs, in its `folder`, which must be empty. */
 export async function prepareEntry(launch: Launch, folder: string, host: HostCapabilities): Promise<RunEntry> {
-  const isTenant = launch.pod.config.tenantUser !== 0;
-  const tenantMounts = isTenant ? await tenantBindings(launch, folder, host, BORROWED_HOME) : [];
-  const privileges = privilegesOf(launch.pod.spec, launch.spec, host);
+  const { pod } = launch;
+  const isTenant = pod.config.tenantUser !== 0;
+  const tenantMounts = isTenant ? await tenantBindings(launch, folder, host) : [];
+  if (!host.mountNamespaces && !launch.sandbox && launch.nameFiles.length > 0) {
+    const message = "a host process's own DNS settings and hostAliases need mount namespaces, which the node lacks";
+    throw new StartError('CreateContainerConfigError', message, { final: true });
+  }
+  const etcMounts = host.mountNamespaces ? await etcBindings(launch, folder) : [];
+  const privileges = privilegesOf(pod.spec, launch.spec, host);
   const otherUser = privileges.uid !== host.uid;
-  const mounted = host.mountNamespaces && (launch.mounts.length > 0 || otherUser);
+  const mounted = host.mountNamespaces && (launch.mounts.length > 0 || etcMounts.length > 0 || otherUser);
   const work = workFolderOf(launch);
   const home = mounted && otherUser ? BORROWED_HOME : work;
   await mkdir(work, { recursive: true });
@@ -108,7 +138,7 @@ export async function prepareEntry(launch: Launch, folder: string, host: HostCap
     new Map([
       ['PATH', `${process.env.PATH ?? SYSTEM_PATH}:${dirname(process.execPath)}`],
       ['HOME', home],
-      ['HOSTNAME', launch.pod.spec.hostname || launch.pod.name],
+      ['HOSTNAME', launch.sandbox ? hostnameOf(pod.spec, pod.name, pod.namespace) : pod.spec.hostname || pod.name],
       ...launch.mounts.toReversed().map(({ volume, mountPath }): [string, string] => {
         return [`BERTH_VOLUME_${variableName(volume)}`, join(home, mountPath)];
       }),
@@ -120,9 +150,11 @@ export async function prepareEntry(launch: Launch, folder: string, host: HostCap
   const homeMount = home === work ? [] : [{ hostPath: work, mountPath: home, readOnly: false }];
   const cgroup = host.cgroupParent && childOf(host.cgroupParent, runId);
   const workingDirectory = workingDirectoryOf(launch, home, mounted);
+  const bindings = [...launch.mounts, ...homeMount, ...tenantMounts, ...etcMounts];
   const steps = [
     ...(cgroup ? before(joinScript(cgroup)) : []),
-    ...(mounted ? await prepareMountNamespace(folder, [...launch.mounts, ...homeMount, ...tenantMounts]) : []),
+    ...networkSteps(launch),
+    ...(mounted ? await prepareMountNamespace(folder, bindings) : []),
     ...(isTenant ? [] : before(`cd ${shellQuote(workingDirectory)}`)),
     ...privileges.command,
     ...(isTenant ? before(tenantSetup(launch, home, workingDirectory)) : []),
@@ -130,7 +162,7 @@ export async function prepareEntry(launch: Launch, folder: string, host: HostCap
   ];
   const entry = { runId, steps, variables, cgroup, stdin: launch.spec.stdin, tty: launch.spec.tty };
   // Saved first, so that a crash cannot leave a cgroup that nothing knows of.
-  await writeFile(join(folder, 'entry.json'), JSON.stringify(entry), { mode: 0o600 });
+  await saveEntry(folder, entry);
   if (cgroup) await createCgroup(cgroup).then(() => setLimits(cgroup, launch.resources));
   return entry;
 }

@@ -5,7 +5,7 @@ import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { isWithin } from '../../system/paths.ts';
 import { before, IS_ROOT, runTool } from '../../system/shell.ts';
 import { makeInside } from '../../system/volume-paths.ts';
-import { type Mount, StartError } from '../runtime.ts';
+import { type BindMount, StartError } from '../runtime.ts';
 
 const USER_NAMESPACE = IS_ROOT ? [] : ['--map-current-user', '--keep-caps'];
 /** The machine's mounts and unmounts reach the pod, and the pod's never reach the machine. */
@@ -15,8 +15,6 @@ const DROP_CAPABILITIES = IS_ROOT ? [] : ['setpriv', '--inh-caps=-all', '--ambie
 /** Without root, a mount may not shed a flag that its source has, and these two are common. */
 const READ_ONLY = IS_ROOT ? 'rbind,ro' : 'rbind,ro,nosuid,nodev';
 const SHADOW_MAX_ENTRIES = 2_000;
-
-export type BindMount = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
 
 /** The part of a path that exists, with links resolved, and the whole path continued from it. */
 async function locate(path: string): Promise<{ existing: string; whole: string }> {

@@ -94,7 +94,7 @@ export function watchProcess(options: InstanceOptions): Instance {
     if (exit.code === KILLED && (await readIfPresent(marker))) return { ...exit, reason: 'OOMKilled' };
     const last = exit.code === 0 ? '' : await lastLogLine(folder);
     // Only an error from Berth's own set-up programs is shown. The command's output may hold secrets.
-    return /^(berth|env|mount|chroot|unshare|setpriv): /.test(last) ? { ...exit, message: last } : exit;
+    return /^(berth|env|mount|chroot|unshare|nsenter|setpriv): /.test(last) ? { ...exit, message: last } : exit;
   }
 
   async function watch(): Promise<void> {

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
@@ -7,18 +8,22 @@ import { namesIn, removeFolder } from '../../system/paths.ts';
 import {
   type Instance,
   type Launch,
+  type PodIdentity,
   type Run,
   type Runtime,
   type RuntimeContext,
   runtimeFolderOf,
+  type Sandbox,
   StartError,
 } from '../runtime.ts';
 import { removeCgroup } from './cgroups.ts';
-import { prepareEntry, readEntry } from './entry.ts';
+import { prepareEntry, type RunEntry, readEntry, saveEntry } from './entry.ts';
 import { inspectHost } from './host.ts';
 import { lastLogLine, readLogs } from './logs.ts';
 import { watchProcess } from './process-instance.ts';
+import { asSandbox, sandboxCommand, sandboxEntry, sandboxFolderOf } from './sandbox.ts';
 import { announceStart, readStarted, shimIsAlive, spawnShim } from './shim.ts';
+import { releaseSharedMemory } from './temporary-folders.ts';
 import { DEFAULT_SIZE, onTerminal } from './terminal.ts';
 import { asProgram } from './variables.ts';
 
@@ -54,13 +59,12 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     watched.delete(folder);
   }
 
-  async function start(launch: Launch): Promise<Instance> {
-    const folder = folderOf(launch);
-    await discard(folder);
+  async function makeEmpty(folder: string): Promise<void> {
+    if (existsSync(folder)) await discard(folder);
     await mkdir(folder, { recursive: true, mode: 0o700 });
-    const entry = await prepareEntry(launch, folder, host);
-    const inside = [...announceStart(folder), ...entry.steps, ...asProgram([...launch.command, ...launch.args])];
-    const command = entry.tty ? onTerminal(inside, DEFAULT_SIZE, join(folder, 'terminal')) : inside;
+  }
+
+  async function spawn(folder: string, entry: RunEntry, command: readonly string[]): Promise<Instance> {
     const wakeup = createWakeup();
     const { logFileBytes } = context;
     try {
@@ -76,19 +80,49 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     throw new StartError('CreateContainerError', (await lastLogLine(folder)) || `cannot start a shell in ${folder}`);
   }
 
+  async function start(launch: Launch): Promise<Instance> {
+    const folder = folderOf(launch);
+    await makeEmpty(folder);
+    const entry = await prepareEntry(launch, folder, host);
+    const inside = [...announceStart(folder), ...entry.steps, ...asProgram([...launch.command, ...launch.args])];
+    return spawn(folder, entry, entry.tty ? onTerminal(inside, DEFAULT_SIZE, join(folder, 'terminal')) : inside);
+  }
+
+  async function findSandbox(pod: PodIdentity): Promise<Sandbox | undefined> {
+    const folder = sandboxFolderOf(pod);
+    const instance = await watch(folder);
+    return instance && asSandbox(folder, instance);
+  }
+
+  async function startSandbox(pod: PodIdentity): Promise<Sandbox> {
+    const [folder, entry] = [sandboxFolderOf(pod), sandboxEntry()];
+    await makeEmpty(folder);
+    await saveEntry(folder, entry);
+    const sandbox = await asSandbox(folder, await spawn(folder, entry, sandboxCommand(folder)));
+    if (sandbox) return sandbox;
+    throw new StartError('CreatePodSandboxError', "the pod's sandbox ended as soon as it started");
+  }
+
   return {
     name: 'process',
     version: '',
     limitations: host.limitations,
     isolatesUsers: host.cannotIsolate === undefined,
     serviceAddress: (_service, { routerPort }) => ({ host: '127.0.0.1', port: routerPort }),
+    ensureSandbox: async (pod) => (await findSandbox(pod)) ?? startSandbox(pod),
+    findSandbox,
     start,
     adopt: (run) => watch(folderOf(run)),
     logs: (run, options) => readLogs(folderOf(run), options),
     remove: (run) => discard(folderOf(run)),
+    async releasePod(pod) {
+      if (existsSync(sandboxFolderOf(pod))) await discard(sandboxFolderOf(pod));
+      await releaseSharedMemory(pod);
+    },
     async removePod(pod) {
       const runs = runtimeFolderOf(pod, 'process');
       await Promise.all((await namesIn(runs)).map((name) => discard(join(runs, name))));
+      await releaseSharedMemory(pod);
     },
     close: async () => open.abort(),
   };

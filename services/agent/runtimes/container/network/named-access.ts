@@ -61,7 +61,12 @@ export function createNamedAccess(routes: RoutesCache, tools: NameTools, log: Lo
     for (const uid of servedPods.keys()) updates.addAfter(uid, UPDATE_DELAY_MS);
   });
 
-  async function servePod(pod: PodIdentity, sandbox: ContainerInspectInfo, hostsPath: string): Promise<ServedPod> {
+  async function servePod(
+    pod: PodIdentity,
+    sandbox: ContainerInspectInfo,
+    hostsPath: string,
+    aliases: string,
+  ): Promise<ServedPod> {
     const network = await openNetworkNamespace(sandbox, tools, `${hostsPath}.lock`);
     const server = await network.listen().catch(async (error) => {
       await network.close();
@@ -90,7 +95,7 @@ export function createNamedAccess(routes: RoutesCache, tools: NameTools, log: Lo
       async update() {
         const isTenant = routes.table.tenants.has(pod.namespace);
         const seen = isTenant ? directoryOfNamespace(directory(), pod.namespace) : directory();
-        const next = { rules: natRules(seen, port, pod.namespace), hosts: hostsFile(seen, ownNames) };
+        const next = { rules: natRules(seen, port, pod.namespace), hosts: hostsFile(seen, ownNames) + aliases };
         // Rules first, so that a name answers as soon as it resolves.
         if (next.rules !== applied.rules) await network.setRules(next.rules);
         applied = { ...applied, rules: next.rules };
@@ -112,9 +117,9 @@ export function createNamedAccess(routes: RoutesCache, tools: NameTools, log: Lo
   }
 
   return {
-    async join(pod, sandbox) {
+    async join(pod, sandbox, aliases) {
       const hostsPath = join(runtimeFolderOf(pod, 'container'), 'hosts');
-      const served = await servePod(pod, sandbox, hostsPath);
+      const served = await servePod(pod, sandbox, hostsPath, aliases);
       await served.update().catch(async (error) => {
         await served.close();
         throw error;

@@ -3,8 +3,8 @@ import type { PodIdentity } from '../../runtime.ts';
 
 /** One way for containers to reach Services. */
 export interface ServiceAccess {
-  /** Serves a pod whose sandbox is running, until `leave`. Resolves to its /etc/hosts, if it is given one. */
-  join(pod: PodIdentity, sandbox: Docker.ContainerInspectInfo): Promise<string | undefined>;
+  /** Serves a pod whose sandbox is running, until `leave`. Resolves to its /etc/hosts, if it is given one, which ends with `aliases`. */
+  join(pod: PodIdentity, sandbox: Docker.ContainerInspectInfo, aliases: string): Promise<string | undefined>;
   leave(pod: PodIdentity): Promise<void>;
   /** Works until `signal` aborts, then lets go of every pod. */
   run(signal: AbortSignal): Promise<void>;

@@ -1,0 +1,56 @@
+import { existsSync } from 'node:fs';
+import { chmod, mkdir, readdir, readFile, symlink, writeFile } from 'node:fs/promises';
+import { basename, join } from 'node:path';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
+import type { BindMount } from '../runtime.ts';
+
+/** Where a run with an /etc of its own sees the machine's. It is as deep as /etc, so relative links still hold. */
+export const MACHINE_ETC = '/berth-etc';
+/** The C library asks this daemon before it reads any file, and the daemon answers for the machine. */
+const NSCD_FOLDER = '/var/run/nscd';
+
+/** By name in /etc. */
+export type EtcFiles = Readonly<Record<string, string>>;
+
+/** The pod's name files, and what makes look-ups use them where the machine asks systemd-resolved or Avahi first. */
+export async function resolverFiles(nameFiles: readonly BindMount[]): Promise<EtcFiles> {
+  if (nameFiles.length === 0) return {};
+  const others = ((await readIfPresent('/etc/nsswitch.conf'))?.toString() ?? '').replace(/^\s*hosts:.*\n?/gm, '');
+  const read = async ({ hostPath, mountPath }: BindMount) => [basename(mountPath), await readFile(hostPath, 'utf8')];
+  return {
+    ...Object.fromEntries(await Promise.all(nameFiles.map(read))),
+    'nsswitch.conf': `hosts: files dns\n${others}`,
+  };
+}
+
+/** An empty folder that only root may enter, to cover `mountPath` with. */
+export async function blankOver(mountPath: string, folder: string): Promise<BindMount> {
+  const hostPath = join(folder, 'blank');
+  await mkdir(hostPath, { mode: 0o700, recursive: true });
+  return { hostPath, mountPath, readOnly: true };
+}
+
+export async function hideNscd(folder: string): Promise<BindMount[]> {
+  return existsSync(NSCD_FOLDER) ? [await blankOver(NSCD_FOLDER, folder)] : [];
+}
+
+/**
+ * An /etc that has `files`, and a link to each of the machine's other entries. Mounting each file over the machine's
+ * would not last: the kernel drops such a mount when the file is replaced, as resolv.conf and passwd often are.
+ */
+export async function ownEtc(files: EtcFiles, folder: string): Promise<BindMount[]> {
+  const etc = join(folder, 'etc');
+  await mkdir(etc);
+  await chmod(etc, 0o755);
+  const linked = (await readdir('/etc')).filter((name) => !Object.hasOwn(files, name));
+  await Promise.all([
+    ...linked.map((name) => symlink(join(MACHINE_ETC, name), join(etc, name))),
+    ...Object.entries(files).map(([name, text]) =>
+      writeFile(join(etc, name), text).then(() => chmod(join(etc, name), 0o644)),
+    ),
+  ]);
+  return [
+    { hostPath: '/etc', mountPath: MACHINE_ETC, readOnly: false },
+    { hostPath: etc, mountPath: '/etc', readOnly: true },
+  ];
+}
