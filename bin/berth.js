@@ -1,2 +1,4 @@
 #!/usr/bin/env node
-import '../dist/bundle/main.js';
+import { load } from './bundle.js';
+
+await load('./run-program.js').runProgram();
