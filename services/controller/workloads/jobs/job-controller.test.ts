@@ -94,7 +94,9 @@ const at = (time: string) => Date.parse(`2024-03-${time}Z`);
 
 test('a CronJob that is overdue makes up one run, and notes its success', async () => {
   const { store, get } = await startController();
-  await store.write([putObject(cronJob({ schedule: '0 0 1 1 *' }))]);
+  // Yearly, and about half a year from now, so that no second run comes due during the test.
+  const month = ((new Date().getUTCMonth() + 6) % 12) + 1;
+  await store.write([putObject(cronJob({ schedule: `0 0 1 ${month} *` }))]);
   await expect.poll(async () => (await get(CronJob, 'report')).status?.lastSuccessfulTime).toBeTruthy();
   expect((await store.list({ collection: Job.collection })).entries).toHaveLength(1);
 });
