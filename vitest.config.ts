@@ -2,7 +2,7 @@ import { defineConfig } from 'vitest/config';
 
 const USUAL = { testTimeout: 90_000, hookTimeout: 120_000, expect: { poll: { timeout: 30_000, interval: 20 } } };
 /** CI runs six files of the suites on two cores, and a test then takes four times as long as it does alone. */
-const LONG = { testTimeout: 400_000, hookTimeout: 400_000, expect: { poll: { timeout: 60_000, interval: 20 } } };
+const LONG = { testTimeout: 400_000, hookTimeout: 400_000, expect: { poll: { timeout: 60_000, interval: 50 } } };
 
 function project(name: string, include: string[], { patience = USUAL, env = {} } = {}) {
   // Loading the services again for each file would take longer than most of the tests.

@@ -7,7 +7,7 @@ import type { Cluster } from './cluster.ts';
 import { deploymentManifest, readyPods } from './pods.ts';
 import { succeed } from './volumes.ts';
 
-export const PATIENTLY = { timeout: 60_000, interval: 50 };
+export const PATIENTLY = { timeout: 60_000, interval: 100 };
 
 /** Its volume is made at once, on that node. */
 export function claimManifest(name: string, node: string, storage = '32Mi', spec: object = {}) {

@@ -77,7 +77,7 @@ test('a move that is cancelled with its pod stopped and its destination dead giv
   const before = await volumeOf(cluster(), 'data-db-0');
   await berth('volume', 'move', 'data-db-0', '--bandwidth', '2M', '--detach');
   const phases = async () => (await cluster().client.list(kinds.VolumeMove)).map(({ status }) => status?.phase);
-  await expect.poll(phases).toContain('Verifying');
+  await expect.poll(phases, { interval: 20 }).toContain('Verifying');
   await kill(otherThan(before.node));
   const cancelling = berth('volume', 'cancel', 'data-db-0');
   await readyPods(cluster(), 'db', 1);
@@ -90,7 +90,7 @@ test('a source that is deleted while it is sealed, and joins again, gives the po
   const { node } = await volumeOf(cluster(), 'data-db-0');
   await berth('volume', 'move', 'data-db-0', '--bandwidth', '2M', '--detach');
   const phases = async () => (await cluster().client.list(kinds.VolumeMove)).map(({ status }) => status?.phase);
-  await expect.poll(phases).toContain('Verifying');
+  await expect.poll(phases, { interval: 20 }).toContain('Verifying');
   await kill(node);
   await berth('delete', 'node', node);
   await expect.poll(phases).toContain('Failed');
