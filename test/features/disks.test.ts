@@ -7,7 +7,7 @@ import { useCluster } from '../support/cluster.ts';
 import { applyAll, readyPods } from '../support/pods.ts';
 import { idle, QUICK_VOLUMES, recordWriter, refusalOf, setManifest, succeed, volumeOf } from '../support/volumes.ts';
 
-// Plain folders, as an agent without root has. test/heavy/disks covers images, LVM and whole disks.
+// Plain folders, as an agent without root has. test/heavy/{disks,lvm} cover images, whole disks and LVM.
 const cluster = useCluster({ nodes: 3, env: { ...QUICK_VOLUMES, BERTH_VOLUME_IMAGES: 'off' } });
 const berth = (...args: string[]) => succeed(cluster(), ...args);
 const refusal = (...args: string[]) => refusalOf(cluster(), ...args);
