@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { setFlagsFromString } from 'node:v8';
 import { build, transform } from 'esbuild';
 import { BUNDLE, bytecodeNameOf, compileChunk } from '../bin/bundle.js';
+import { decodedDescriptors } from './decoded-descriptors.js';
 
 const outdir = fileURLToPath(BUNDLE);
 
@@ -75,7 +76,7 @@ export async function bundleProgram() {
     target: 'node20',
     // These have native code, or load more of themselves at run time.
     external: ['lmdb', 'dockerode'],
-    plugins: [installedFolders, importsRegisteredOnce],
+    plugins: [installedFolders, importsRegisteredOnce, decodedDescriptors],
     logLevel: 'warning',
   });
   await mkdir(outdir, { recursive: true });
