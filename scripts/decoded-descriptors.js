@@ -7,7 +7,8 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 const ENCODED = /\bfileDesc\("[^"]*"/;
 const RESTORE = `import { restoreFile } from ${JSON.stringify(fileURLToPath(new URL('restore-file.js', import.meta.url)))};`;
 
-export const jsonOf = (proto) => JSON.stringify(proto, (_key, value) => (value instanceof Uint8Array ? [...value] : value));
+export const jsonOf = (proto) =>
+  JSON.stringify(proto, (_key, value) => (value instanceof Uint8Array ? [...value] : value));
 
 /** An esbuild plugin. It reads the descriptors from dist/, so tsc must have run. */
 export const decodedDescriptors = {

@@ -35,10 +35,13 @@ export interface Deployment {
 
 /** The environment of a cluster in `home`, untouched by the developer's own settings, container engine or network. */
 export function environmentFor(home: string, settings: Record<string, string> = {}): NodeJS.ProcessEnv {
-  // Extra authorities are of no use on loopback, and reading them is a quarter of a command's time.
-  const inherited = Object.entries(process.env).filter(([name]) => !/^(BERTH_|NODE_EXTRA_CA_CERTS$)/.test(name));
+  // Public authorities are of no use on loopback, and reading them is a third of a command's time. Node always reads
+  // its own, but OpenSSL's only as they are needed, unless a variable names a file of them.
+  const unwanted = /^(BERTH_|(NODE_EXTRA_CA_CERTS|SSL_CERT_FILE)$)/;
+  const NODE_OPTIONS = `${process.env.NODE_OPTIONS ?? ''} --use-openssl-ca`;
+  const inherited = Object.entries(process.env).filter(([name]) => !unwanted.test(name));
   const apart = { BERTH_HOME: home, BERTH_CONTAINER_ENGINE: 'off', BERTH_POD_NETWORK: 'off' };
-  return { ...Object.fromEntries(inherited), ...apart, ...settings };
+  return { ...Object.fromEntries(inherited), NODE_OPTIONS, ...apart, ...settings };
 }
 
 function supervise(

@@ -9,7 +9,8 @@ import { projectRoot } from '../../support/programs.ts';
 import { temporaryFolder } from '../../support/services.ts';
 
 const INSTALLED = 'node_modules/berth-cluster';
-const registryTrust = { NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS };
+const { NODE_EXTRA_CA_CERTS, NODE_OPTIONS, SSL_CERT_FILE } = process.env;
+const registryTrust = { NODE_EXTRA_CA_CERTS, NODE_OPTIONS, SSL_CERT_FILE };
 
 async function emptyProject() {
   const folder = await temporaryFolder();
