@@ -17,7 +17,6 @@ const HOUR_MS = 3_600_000;
 
 test('a router is listed only while its machine has no node, with few writes, and not for ever', async () => {
   const network = await startNetwork();
-  await network.podNetwork();
   const stored = () => network.store.getObject(kinds.Network, 'default');
   const listed = async () => (await stored()).status?.outsideRouters.map(({ address }) => address) ?? [];
   const api = createClient(

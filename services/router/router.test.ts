@@ -107,6 +107,8 @@ test('an Ingress leads to an external name, and to the addresses of a slice whil
 
 test('Services that are older than the Network, or than its range, are given addresses', async () => {
   const network = await startNetwork();
+  await network.store.write([remove({ collection: kinds.Network.collection, key: 'default' })]);
+  await network.settled();
   const names = Array.from({ length: 60 }, (_, index) => `s${index}`);
   await Promise.all(names.map((name) => network.service(name)));
   await network.service('asked', { clusterIp: '10.96.0.50' });

@@ -5,6 +5,7 @@ import { kinds, wrap } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
+import { remove } from '../../../libs/transport/store/operations.ts';
 import { startApi } from '../api.fixture.ts';
 import { object, startTenants } from './tenancy/tenancy.fixture.ts';
 
@@ -29,13 +30,18 @@ test("a Service's address and node ports are its own, and last from one apply to
     const warnings = problems.map(({ message }) => message);
     return { ...(await client.get(kinds.Service, name)).spec, warnings };
   }
+  await store.write([remove({ collection: kinds.Network.collection, key: 'default' })]);
   const needsNetwork = expect.stringContaining('no pod network');
   const early = await apply('dns', { type: 'NodePort', ports: dns, externalIps: ['192.0.2.1'] });
   expect(early).toMatchObject({ clusterIp: '', warnings: [needsNetwork, needsNetwork] });
   expect(early.ports[1].nodePort).toBe(early.ports[0].nodePort);
 
   const spec = { mode: 'Enabled', podRange: '10.244.0.0/16', serviceRange: '10.96.0.0/26', subnetPrefixLength: 24 };
-  const network = create(kinds.Network.schema, { metadata: newMetadata({ name: 'default' }), spec });
+  const network = create(kinds.Network.schema, {
+    metadata: newMetadata({ name: 'default' }),
+    spec,
+    status: { offered: true },
+  });
   await store.write([{ ...putObject(network), ifRevision: undefined }]);
   expect(await apply('asked', { clusterIp: '10.96.0.50' })).toMatchObject({ clusterIp: '10.96.0.50', warnings: [] });
   expect((await apply('asked')).clusterIp).toBe('10.96.0.50');

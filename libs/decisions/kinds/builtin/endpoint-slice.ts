@@ -3,7 +3,7 @@ import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { SERVICE_NAME_LABEL, serviceOfSlice } from '../../../model/routes/services.ts';
 import { checkChoice } from '../../admission/values.ts';
-import { defineKind } from '../definition.ts';
+import { defineKind, TENANTS_READ } from '../definition.ts';
 import { admitNamedPorts, checkCount, checkRoutableAddress } from './service-addresses.ts';
 import {
   ADDRESSES_MAX,
@@ -41,6 +41,7 @@ export const endpointSliceDefinition = defineKind(kinds.EndpointSlice, {
   admit: admitSlice,
   immutable: ['addressType'],
   admitInCluster: (drafts, request) => warnIfUnused(drafts, request, ({ object }) => serviceOfSlice(object)),
+  roles: TENANTS_READ,
   confine: refuseForTenants,
   indexTerms: serviceOfSlice,
   columns: {

@@ -1,7 +1,7 @@
 import type { EndpointSubset, Endpoints } from '../../../../gen/berth/v1/endpoints_pb.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
-import { defineKind } from '../definition.ts';
+import { defineKind, TENANTS_READ } from '../definition.ts';
 import { admitNamedPorts, checkCount, checkRoutableAddress } from './service-addresses.ts';
 import {
   ADDRESSES_MAX,
@@ -38,6 +38,7 @@ function readyAddresses({ addresses, ports }: EndpointSubset): string[] {
 export const endpointsDefinition = defineKind(kinds.Endpoints, {
   admit: admitEndpoints,
   admitInCluster: (drafts, request) => warnIfUnused(drafts, request, ({ key }) => [key]),
+  roles: TENANTS_READ,
   confine: refuseForTenants,
   columns: { ENDPOINTS: ({ subsets }) => firstFew(subsets.flatMap(readyAddresses)) },
 });

@@ -28,10 +28,12 @@ function checkAgainstNetwork({ object: { spec }, root }: Draft<Service>, network
       if (range && contains(range, address)) item.refuse(`may not be in ${text}, which is the pod network's`);
     }
   });
-  if (network?.spec?.mode === 'Enabled') return;
-  if (spec?.externalIps.length) root.at('spec.externalIPs').warn(`is not served, since ${NO_POD_NETWORK}`);
+  const isEnabled = network?.spec?.mode === 'Enabled';
+  if (isEnabled && network.status?.offered) return;
+  const cause = isEnabled ? 'no node has offered the pod network yet' : NO_POD_NETWORK;
+  if (spec?.externalIps.length) root.at('spec.externalIPs').warn(`is not served, since ${cause}`);
   root.each('spec.ports', spec?.ports ?? [], (port, item) => {
-    if (!isTcp(port)) item.at('protocol').warn(`${port.protocol} is not carried, since ${NO_POD_NETWORK}`);
+    if (!isTcp(port)) item.at('protocol').warn(`${port.protocol} is not carried, since ${cause}`);
   });
 }
 
