@@ -27,6 +27,7 @@ import type { AgentSettings } from './settings.ts';
 import { shareEngineOf } from './system/as-root.ts';
 
 const LAST_REPORT_WAIT_MS = 1_000;
+const FIRST_ROUTES_WAIT_MS = 5_000;
 
 export interface RunningAgent extends RunningService {
   readonly local: LocalNode;
@@ -84,6 +85,8 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
       offered.reject(refusal);
       throw refusal;
     });
+    // The cluster takes a node that says nothing of the pod network to lack it, and publishes every pod's ports for it.
+    if (network.describe().status === undefined) await offerChanged.wait(signal, FIRST_ROUTES_WAIT_MS);
     while (!signal.aborted) {
       sendOffer(describeNode(node, disks.inventory()), snapshots.applied());
       offered.resolve();

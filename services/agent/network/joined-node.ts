@@ -116,7 +116,7 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
     onChange() {
       for (const check of waiters) check();
       const now = JSON.stringify([describe(), publishesPorts(), ownSubnet()?.subnet]);
-      if (now === announced) return;
+      if (now === announced || !hasPassed()) return;
       announced = now;
       for (const listener of listeners) listener();
     },

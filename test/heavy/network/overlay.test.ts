@@ -22,9 +22,11 @@ describe.skipIf(notIsolated)('two machines', () => {
       networkEntry({ mode: 'Checking' }),
       nodeEntry('a', { address: '192.0.2.1', subnet: '10.64.1.0/24', mtu: 1400 }),
       nodeEntry('b', { address: '192.0.2.2', subnet: '10.64.2.0/24', mtu: 1400 }),
+      nodeEntry('b-2', { address: '192.0.2.2', subnet: '10.64.4.0/24', mtu: 1400 }),
       nodeEntry('absent', { address: '192.0.2.3', subnet: '10.64.3.0/24', mtu: 1400 }),
     );
     await Promise.all([a, b].map(({ runner, node }) => runner.open(node)));
+    await b.runner.open('b-2');
     const checked = { checkedGeneration: 1, unreachable: ['absent'], mtu: 1400, problems: [] };
     for (const { runner, node } of [a, b]) await expect.poll(() => runner.status(node)).toMatchObject(checked);
     expect(await a.runner.takesPods('a')).toBe(false);
@@ -34,7 +36,7 @@ describe.skipIf(notIsolated)('two machines', () => {
     expect(await a.runner.status('a')).toMatchObject({ subnet: '', unreachable: [] });
 
     await publish(networkEntry({ generation: 3, inUse: true }));
-    const [client, server] = await Promise.all([a.runner.addPod('a', 'client'), b.runner.addPod('b', 'server')]);
+    const [client, server] = await Promise.all([a.runner.addPod('a', 'client'), b.runner.addPod('b-2', 'server')]);
     await server.listen(80);
     expect(await client.dial(server.address, 80)).toBe('server 10.64.1.2');
     expect(await a.dial(server.address, 80)).toBe('server 10.64.1.1');
@@ -50,7 +52,7 @@ describe.skipIf(notIsolated)('two machines', () => {
     await expect.poll(() => client.ip('link show eth0')).toContain('mtu 1240');
     expect(await client.dial(server.address, 80)).toBe('server 10.64.1.2');
 
-    await publish(['node/b']);
+    await publish(['node/b'], ['node/b-2']);
     await expect.poll(() => a.ip('link show')).not.toContain('berth-vx');
     expect(await a.runner.status('a')).toMatchObject({ problems: [] });
   });

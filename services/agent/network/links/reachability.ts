@@ -1,6 +1,6 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
-import { createDeferred, createScope, sleep } from '../../../../libs/basics/async/wait.ts';
+import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { gatewayOf } from '../../../../libs/model/network/addresses.ts';
 import { DNS_PORT } from '../machine-view.ts';
@@ -36,7 +36,7 @@ export interface Reachability {
   run(signal: AbortSignal): Promise<void>;
 }
 
-/** Peers at even steps from `node` in order of name. The sample is stable, and every node is in some others' samples. */
+/** The machines of the peers at even steps from `node`, by name. The sample is stable, and every node is in some others'. */
 export function sampleOf(peers: readonly Peer[], node: string): readonly Peer[] {
   if (peers.length <= SAMPLE_MAX) return peers;
   const start = Math.max(
@@ -47,7 +47,8 @@ export function sampleOf(peers: readonly Peer[], node: string): readonly Peer[] 
     { length: SAMPLE_MAX },
     (_, step) => start + Math.floor((step * peers.length) / SAMPLE_MAX),
   );
-  return indexes.flatMap((index) => peers[index % peers.length] ?? []);
+  const machines = new Set(indexes.map((index) => peers[index % peers.length]?.address));
+  return peers.filter(({ address }) => machines.has(address));
 }
 
 /** A query for the root's name servers, with EDNS padding up to the size. */
@@ -63,20 +64,26 @@ export function paddedQuery(bytes: number): Buffer {
   return query;
 }
 
-/** Sends each peer's DNS server a packet of the full MTU. Resolves to the peers that did not answer. */
+/**
+ * Sends each peer's gateway a query of the full MTU, and resolves to the peers whose machines did not answer. A machine
+ * with several nodes has its DNS server at only one of their gateways.
+ */
 async function findSilent(peers: readonly Peer[], mtu: number, signal: AbortSignal): Promise<Peer[]> {
-  const silent = new Map(peers.map((peer) => [gatewayOf(peer.subnet), peer]));
-  const answered = createDeferred();
+  const machineByGateway = new Map(peers.map(({ subnet, address }) => [gatewayOf(subnet), address]));
+  const silent = new Set(machineByGateway.values());
+  const waiting = createScope(signal);
   // A packet that cannot be sent gets no answer, which is all that is asked here.
   const socket = createSocket('udp4').on('error', () => {});
-  socket.on('message', (_, { address }) => silent.delete(address) && silent.size === 0 && answered.resolve());
+  socket.on('message', (_, { address }) => {
+    silent.delete(machineByGateway.get(address) ?? '');
+    if (silent.size === 0) waiting.abort();
+  });
   const query = paddedQuery(mtu - IP_AND_UDP_HEADER_BYTES);
-  for (const gateway of silent.keys()) socket.send(query, DNS_PORT, gateway);
-  const waiting = createScope(signal);
-  await Promise.race([answered.promise, sleep(ANSWER_WAIT_MS, waiting.signal)]);
+  for (const gateway of machineByGateway.keys()) socket.send(query, DNS_PORT, gateway);
+  await sleep(ANSWER_WAIT_MS, waiting.signal);
   waiting.abort();
   await once(socket.close(), 'close');
-  return [...silent.values()];
+  return peers.filter(({ address }) => silent.has(address));
 }
 
 /** A peer is unreachable once it has been silent for `patienceMs`, and until it answers. */
