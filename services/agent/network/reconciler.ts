@@ -66,7 +66,8 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
     for (const [node, subnet] of wanted) {
       if (!allocations.nodes.has(node)) allocations.nodes.set(node, { node, subnet, nextOffset: FIRST_POD_OFFSET });
     }
-    await allocations.save();
+    // A full disk must not keep peers' routes from being updated. No pod gets an address until a save succeeds.
+    await allocations.save().catch((err) => log.warn({ err }, "cannot save the nodes' subnets"));
   }
 
   /** Undefined while no node has a subnet. */

@@ -1,7 +1,9 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { ownerFileOf } from '../../../services/agent/network/host/ownership.ts';
 import { runTool } from '../../../services/agent/system/shell.ts';
 import { projectRoot } from '../../support/programs.ts';
 
@@ -39,6 +41,8 @@ export async function createNamespace(name: string): Promise<Namespace> {
   const id = `${name}-${randomBytes(3).toString('hex')}`;
   const path = `/run/netns/${id}`;
   await runTool(['ip', 'netns', 'add', id]);
+  // The kernel reuses the inode of a namespace that has ended, which an agent of another test may have claimed.
+  await rm(ownerFileOf((await stat(path)).ino), { force: true });
   const run = (command: readonly string[], input?: string) => runTool(['nsenter', `--net=${path}`, ...command], input);
   const ip = (...lines: string[]) => run(['ip', '-batch', '-'], `${lines.join('\n')}\n`);
   await ip('link set lo up');

@@ -5,18 +5,18 @@ import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { makeFolder } from '../../../../libs/basics/files/durable-files.ts';
 import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { takeProcessLock } from '../../../../libs/basics/process/process-lock.ts';
+import { NODE_LINK } from '../machine-view.ts';
+import { linkExists, type SysctlRecord, type Sysctls } from './sysctls.ts';
 
 /** A reboot empties it, as it removes the links and resets the sysctls. */
 const RUN_FOLDER = '/run/berth';
 
 export const networkFolder = (home: string): string => join(home, 'network');
+export const ownerFileOf = (inode: number): string => join(RUN_FOLDER, `owner-of-network-${inode}.json`);
 export const ownNamespaceInode = (): number => statSync('/proc/self/ns/net').ino;
 
 const lockName = (): string => `network-${ownNamespaceInode()}`;
-const ownerFile = (): string => join(RUN_FOLDER, `owner-of-${lockName()}.json`);
-
-/** Values of sysctls, by their paths under /proc/sys/net. */
-export type Sysctls = Readonly<Record<string, string>>;
+const ownerFile = (): string => ownerFileOf(ownNamespaceInode());
 
 interface Owner {
   readonly home: string;
@@ -24,12 +24,9 @@ interface Owner {
 }
 
 /** The right to change the machine's pod network. */
-export interface Ownership {
+export interface Ownership extends SysctlRecord {
   /** The last owner's home is gone, and its links and rules may still be there. */
   readonly isTakenOver: boolean;
-  /** What they were before Berth changed them. Undefined if it has changed none. */
-  originalSysctls(): Sysctls | undefined;
-  saveOriginalSysctls(sysctls: Sysctls | undefined): Promise<void>;
   /** Keeps the machine for the next process in the same home. */
   close(): Promise<void>;
   /** Leaves the machine to anyone. */
@@ -59,7 +56,8 @@ export async function claimMachine(home: string): Promise<Ownership> {
   try {
     const last = await readOwnerUnlessRival(home);
     const isTakenOver = last !== undefined && !(last.home === home && existsSync(networkFolder(home)));
-    let originalSysctls = last?.originalSysctls;
+    // Without the link, the last owner's claim may be on an ended namespace whose inode this one was given.
+    let originalSysctls = isTakenOver && !linkExists(NODE_LINK) ? undefined : last?.originalSysctls;
     async function save(sysctls: Sysctls | undefined): Promise<void> {
       await writePrivateFile(ownerFile(), JSON.stringify({ home, originalSysctls: sysctls } satisfies Owner));
       originalSysctls = sysctls;

@@ -1,5 +1,13 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
-import type { Ownership, Sysctls } from './ownership.ts';
+
+/** Values of sysctls, by their paths under /proc/sys/net. */
+export type Sysctls = Readonly<Record<string, string>>;
+
+export interface SysctlRecord {
+  /** What they were before Berth changed them. Undefined if it has changed none. */
+  originalSysctls(): Sysctls | undefined;
+  saveOriginalSysctls(sysctls: Sysctls | undefined): Promise<void>;
+}
 
 const FORWARDING = 'ipv4/ip_forward';
 const REDIRECTS = 'ipv4/conf/all/accept_redirects';
@@ -30,17 +38,17 @@ function readForwardingSysctls(): Sysctls {
 }
 
 /** Whether forwarding is on only for Berth's sake, or is about to be. That is recorded before it is turned on. */
-export async function claimForwarding(ownership: Ownership): Promise<boolean> {
-  if (ownership.originalSysctls() === undefined && read(FORWARDING) === '0') {
-    await ownership.saveOriginalSysctls(readForwardingSysctls());
+export async function claimForwarding(record: SysctlRecord): Promise<boolean> {
+  if (record.originalSysctls() === undefined && read(FORWARDING) === '0') {
+    await record.saveOriginalSysctls(readForwardingSysctls());
   }
-  return ownership.originalSysctls() !== undefined;
+  return record.originalSysctls() !== undefined;
 }
 
 export const enableForwarding = (): void => write(FORWARDING, '1');
 
-export function restoreSysctls(ownership: Ownership): void {
-  for (const [name, value] of Object.entries(ownership.originalSysctls() ?? {})) {
+export function restoreSysctls(record: SysctlRecord): void {
+  for (const [name, value] of Object.entries(record.originalSysctls() ?? {})) {
     if (existsSync(pathOf(name))) write(name, value);
   }
 }
