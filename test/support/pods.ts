@@ -1,6 +1,4 @@
 import { expect, vi } from 'vitest';
-import { throwIfRefused } from '../../libs/decisions/manifest/problems.ts';
-import { readText } from '../../libs/decisions/manifest/read.ts';
 import { isReady } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import type { Cluster } from './cluster.ts';
@@ -20,11 +18,8 @@ export function deploymentManifest(name: string, replicas: number, containers: o
   return { apiVersion: 'apps/v1', kind: 'Deployment', metadata: { name }, spec: wanted };
 }
 
-/** Sets a test up as `berth apply` would, without the cost of starting it. */
-export async function applyAll(cluster: Cluster, ...items: object[]): Promise<void> {
-  const { manifests, problems } = readText(JSON.stringify({ apiVersion: 'v1', kind: 'List', items }), 'manifest');
-  throwIfRefused(problems);
-  await cluster.client.apply(manifests.map(({ object }) => object));
+export function applyAll(cluster: Cluster, ...items: object[]) {
+  return cluster.apply(JSON.stringify({ apiVersion: 'v1', kind: 'List', items }));
 }
 
 /** Resolves to the sorted names of the pods labelled app=APP, once `count` of them are ready. */
