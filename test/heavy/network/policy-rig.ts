@@ -75,7 +75,7 @@ export async function wire() {
 function startAgent(machine: Namespace, index: number) {
   const scripts: string[] = [];
   const table = createTable((script) => {
-    scripts.push(script);
+    if (!script.startsWith('list')) scripts.push(script);
     return machine.nft(script);
   });
   const view = {

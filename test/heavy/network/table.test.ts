@@ -35,8 +35,32 @@ describe.skipIf(notIsolated)('the table', () => {
     table.put('base', BASE);
     expect(await answer()).toBe('machine 127.0.0.1');
     await table.commit();
-    expect(scripts).toHaveLength(4);
-    expect(scripts.slice(1).join()).not.toContain('input');
+    const [, ...changes] = scripts.filter((script) => !script.startsWith('list'));
+    expect(changes).toHaveLength(3);
+    expect(changes.join()).not.toContain('input');
+  });
+
+  test('an audit finds what another program changed, and nothing else', async () => {
+    const { machine, table } = await setUp();
+    table.put('first', closing(80, 'one'));
+    table.put('second', closing(81, 'two'));
+    const damages = {
+      'delete element inet berth ports { 80 }': 'set ports has other elements',
+      'insert rule inet berth input accept': 'chain input has other rules',
+      'add chain inet berth input { policy drop; }': 'chain input has another policy',
+      'add chain inet berth more': 'it has other chains',
+      'add table inet berth { flags dormant; }': 'it is dormant',
+      'flush ruleset': 'it is missing',
+    };
+    for (const [damage, finding] of Object.entries(damages)) {
+      await table.commit();
+      table.put('uncommitted', closing(82, 'three'));
+      expect(await table.audit()).toBeUndefined();
+      table.put('uncommitted', undefined);
+      await machine.nft(damage);
+      expect(await table.audit()).toBe(finding);
+      table.invalidate();
+    }
   });
 
   test('is replaced whole when a change fails because another program flushed it', async () => {

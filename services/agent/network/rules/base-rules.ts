@@ -1,6 +1,7 @@
 import { isIPv4 } from 'node:net';
 import type { MachineView, RuleWriter } from '../machine-view.ts';
 import { AFFINITY } from './balancing.ts';
+import { ENGINE_PORTS } from './engine-ports.ts';
 import { API_ADDRESSES, filters } from './filters.ts';
 import { guards, POD_SOURCES, VXLAN_PEERS } from './guards.ts';
 import { apiAddressesOf, hostPorts, nodeServices } from './machine-ports.ts';
@@ -60,6 +61,7 @@ export function createBaseRules(table: Table): RuleWriter {
       const affectsServices = current?.routes !== view.routes || describeContext(current) !== describeContext(view);
       current = view;
       table.put('base/affinity', AFFINITY);
+      table.put('base/engine-ports', ENGINE_PORTS);
       table.put('base/udp-flows', UDP_FLOWS);
       for (const [name, part] of Object.entries({ guards, filters, translation, addresses, nodeServices })) {
         table.put(`base/${name}`, part(view));

@@ -2,9 +2,20 @@
 
 import { formatCidr, numberToAddress } from '../../../../libs/basics/net/ipv4.ts';
 import { DNS_PORT, type MachineView, NODE_LINK, VXLAN_PORT } from '../machine-view.ts';
+import { DEFER_REFUSAL } from './engine-ports.ts';
 import { VXLAN_PEERS } from './guards.ts';
 import { EGRESS_CHAIN, INGRESS_CHAIN, NODE_ADDRESSES, REFUSE_CHAIN } from './names.ts';
-import { lacksMark, OVERLAY_LINKS, OVERLAY_PORTS, POD_LINKS, REFUSE, SERVICE_MARK, setMark, setOf } from './syntax.ts';
+import {
+  ENGINE_MARK,
+  lacksMark,
+  OVERLAY_LINKS,
+  OVERLAY_PORTS,
+  POD_LINKS,
+  REFUSE,
+  SERVICE_MARK,
+  setMark,
+  setOf,
+} from './syntax.ts';
 import type { Chain, Fragment } from './table.ts';
 
 export const API_ADDRESSES = 'api-addresses';
@@ -40,7 +51,15 @@ export function filters(view: MachineView): Fragment {
   return {
     sets: { [NODE_ADDRESSES]: 'type ipv4_addr', [API_ADDRESSES]: 'type ipv4_addr . inet_service' },
     chains: {
-      [REFUSE_CHAIN]: { rules: ['meta l4proto tcp reject with tcp reset', 'reject'] },
+      [REFUSE_CHAIN]: {
+        rules: [
+          DEFER_REFUSAL,
+          'meta l4proto tcp reject with tcp reset',
+          // SCTP takes an unreachable port for a passing fault.
+          'meta l4proto sctp reject with icmp type prot-unreachable',
+          'reject',
+        ],
+      },
       forward: {
         hook: 'type filter hook forward priority -10',
         rules: [
@@ -70,7 +89,7 @@ export function filters(view: MachineView): Fragment {
           'ct state != new drop',
           `udp dport ${setOf(OVERLAY_PORTS)} ${REFUSE}`,
           `ip daddr . tcp dport @${API_ADDRESSES} ${setMark(SERVICE_MARK)} accept`,
-          `jump ${EGRESS_CHAIN}`,
+          `${lacksMark(ENGINE_MARK)} jump ${EGRESS_CHAIN}`,
         ],
       },
       'to-pod': { rules: ['jump to-pod-network', `jump ${INGRESS_CHAIN}`] },

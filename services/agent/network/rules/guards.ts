@@ -10,6 +10,9 @@ import { ENTER_ZONE } from './udp-flows.ts';
 export const POD_SOURCES = 'pod-sources';
 export const VXLAN_PEERS = 'vxlan-peers';
 
+/** The destination port of the packet that an ICMP error quotes. */
+const QUOTED_PORT = '@th,240,16';
+
 export function guards({ podRange, gateway }: MachineView): Fragment {
   const pods = formatCidr(podRange);
   const vxlan = `udp dport ${VXLAN_PORT} udp sport ${VXLAN_SOURCE_PORTS.first}-${VXLAN_SOURCE_PORTS.last}`;
@@ -40,7 +43,7 @@ export function guards({ podRange, gateway }: MachineView): Fragment {
           ENTER_ZONE,
           // While the agent is away, the kernel would refuse lookups. Resolvers retry after silence, but not after a refusal.
           `tcp sport ${DNS_PORT} ip saddr ${gateway} tcp flags & rst == rst tcp sequence 0 drop`,
-          `icmp type destination-unreachable ct reply ip saddr ${gateway} ct protocol udp ct reply proto-src ${DNS_PORT} drop`,
+          `icmp type destination-unreachable icmp code port-unreachable ip saddr ${gateway} ${QUOTED_PORT} ${DNS_PORT} drop`,
         ],
       },
     },

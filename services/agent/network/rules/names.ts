@@ -1,5 +1,7 @@
 // What the base rules and the policy rules both refer to.
 
+export const TABLE = 'inet berth';
+
 /**
  * Every new flow from a pod passes this chain, and every new flow to a pod the next, after its destination has been
  * translated. They are the policy rules' own, and return for a flow that is allowed.

@@ -1,17 +1,36 @@
-import { untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { sleep } from '../../../../libs/basics/async/wait.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import { runTool } from '../../system/shell.ts';
-import type { RuleWriter } from '../machine-view.ts';
+import {
+  POD_LINK_PREFIX,
+  type RuleWriter,
+  VXLAN_LINK,
+  VXLAN_PORT,
+  WIREGUARD_LINK,
+  WIREGUARD_PORT,
+} from '../machine-view.ts';
 import { createPolicyRules } from '../policy/policy-rules.ts';
 import { createBaseRules } from './base-rules.ts';
-import { createTable, TABLE } from './table.ts';
+import {
+  type FirewallFailure,
+  listTables,
+  type Machine,
+  openFirewalls,
+  reasonOf,
+  THIS_MACHINE,
+} from './firewalls/open-firewalls.ts';
+import { type Opening, openingsFor } from './firewalls/openings.ts';
+import type { ListedTable } from './listing.ts';
+import { createDamageCheck } from './repair.ts';
+import { createTable, DELETE_TABLE } from './table.ts';
 
-export interface RulesOptions {
+const CHECK_INTERVAL_MS = 2_000;
+
+export interface RulesOptions extends Partial<Machine> {
   readonly log: Logger;
   /** Called when `problems` has changed. */
   readonly onProblems: () => void;
-  /** Runs a program on the machine. */
-  readonly run?: typeof runTool;
+  readonly checkIntervalMs?: number;
 }
 
 export interface Rules extends RuleWriter {
@@ -23,12 +42,69 @@ export interface Rules extends RuleWriter {
   problems(): string[];
 }
 
-export function openRules({ run = runTool }: RulesOptions): Rules {
-  const table = createTable((script) => run(['nft', '-f', '-'], script));
+function describeFailure({ name, wasRead, reason }: FirewallFailure): string {
+  if (!wasRead) return `${name} may drop pods' traffic, and cannot be read: ${reason}`;
+  const needed = `the links ${POD_LINK_PREFIX}*, ${VXLAN_LINK} and ${WIREGUARD_LINK}, and UDP ports ${WIREGUARD_PORT} and ${VXLAN_PORT}`;
+  return `${name} drops pods' traffic, and cannot be changed (${reason}); have it accept ${needed}`;
+}
+
+export function openRules({ log, onProblems, checkIntervalMs = CHECK_INTERVAL_MS, ...given }: RulesOptions): Rules {
+  const machine = { ...THIS_MACHINE, ...given };
+  const table = createTable((script) => machine.run(['nft', '-f', '-'], script));
   const writers = [createBaseRules(table), createPolicyRules(table)];
+  const findDamage = createDamageCheck(table);
+  const oneAtATime = createLimiter(1);
+  const problems = { table: [] as string[], firewalls: [] as string[] };
+  let openings: readonly Opening[] = [];
+  /** The openings that firewalls were last given. */
+  let opened = openings;
+
+  function report(part: keyof typeof problems, found: string[]): void {
+    if (found.join() === problems[part].join()) return;
+    problems[part] = found;
+    for (const problem of found) log.warn({ problem }, "the pod network's rules have a problem");
+    onProblems();
+  }
+
+  async function commitTable(): Promise<void> {
+    try {
+      await table.commit();
+      report('table', []);
+    } catch (error) {
+      report('table', [`nftables refuses the pod network's rules: ${reasonOf(error)}`]);
+      throw error;
+    }
+  }
+
+  /** Resolves to the tables that it found. A failure is a problem, and holds up no pod. */
+  const updateFirewalls = (): Promise<ListedTable[]> =>
+    oneAtATime(async () => {
+      const wanted = openings;
+      let tables: ListedTable[] = [];
+      try {
+        tables = await listTables(machine);
+        report('firewalls', (await openFirewalls(machine, tables, wanted)).map(describeFailure));
+      } catch (error) {
+        report('firewalls', [`the machine's firewalls cannot be listed: ${reasonOf(error)}`]);
+      }
+      opened = wanted;
+      return tables;
+    });
+
+  async function check(): Promise<void> {
+    const damage = await findDamage(await updateFirewalls());
+    if (damage) {
+      log.warn({ damage }, "the pod network's table was changed, and is being replaced");
+      table.invalidate();
+    }
+    if (damage || problems.table.length > 0) await commitTable();
+  }
+
   return {
     viewChanged(view) {
       for (const writer of writers) writer.viewChanged(view);
+      const next = openingsFor(view);
+      if (JSON.stringify(next) !== JSON.stringify(openings)) openings = next;
     },
     routesChanged(changes) {
       for (const writer of writers) writer.routesChanged(changes);
@@ -36,13 +112,26 @@ export function openRules({ run = runTool }: RulesOptions): Rules {
     podChanged(uid) {
       for (const writer of writers) writer.podChanged(uid);
     },
-    commit: table.commit,
-    run: untilAborted,
-    problems: () => [],
+    async commit() {
+      await commitTable();
+      if (opened !== openings) await updateFirewalls();
+    },
+    async run(signal) {
+      for (;;) {
+        await sleep(checkIntervalMs, signal);
+        if (signal.aborted) return;
+        await check().catch((err) => log.warn({ err }, "cannot check the pod network's rules"));
+      }
+    },
+    problems: () => [...problems.table, ...problems.firewalls],
   };
 }
 
-/** Safe to repeat. */
-export async function removeRules(run = runTool): Promise<void> {
-  await run(['nft', '-f', '-'], `add table ${TABLE}\ndelete table ${TABLE}\n`);
+/** Removes the table, and Berth's rules from other firewalls. Safe to repeat. */
+export async function removeRules(machine = THIS_MACHINE): Promise<void> {
+  const failures = await openFirewalls(machine, await listTables(machine), []);
+  await machine.run(['nft', '-f', '-'], `${DELETE_TABLE.join('\n')}\n`);
+  // Berth has put nothing in a table that it cannot read.
+  const failure = failures.find(({ wasRead }) => wasRead);
+  if (failure) throw new Error(`cannot remove Berth's rules from ${failure.name}: ${failure.reason}`);
 }

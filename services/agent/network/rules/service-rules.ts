@@ -6,7 +6,7 @@ import { contains, formatCidr, tryParseCidr } from '../../../../libs/basics/net/
 import { ALIAS_RANGE, nodeServicesAddressOf } from '../../../../libs/model/network/addresses.ts';
 import type { MachineView } from '../machine-view.ts';
 import { type Balancing, balance } from './balancing.ts';
-import { type Backend, FRONTENDS, Frontends, isUsable, type SocketAddress } from './frontends.ts';
+import { type Backend, FRONTENDS, Frontends, isUsable, type Target } from './frontends.ts';
 import { OUTWARD_MARK } from './names.ts';
 import { digestOf, isPort, LOOPBACK, LOOPBACK_RANGE, POD_LINKS, protocolOf, REFUSE, setMark } from './syntax.ts';
 import type { Fragment } from './table.ts';
@@ -14,22 +14,24 @@ import type { Fragment } from './table.ts';
 /** All of the view that a Service's rules depend on, beside the Service and its endpoints. */
 export type ServiceContext = Pick<MachineView, 'podRange' | 'serviceRange' | 'subnets'>;
 
-interface Target extends SocketAddress {
+interface NodeTarget extends Target {
   readonly node: string;
 }
 
 /** One port of one Service, and where its rules go. */
 interface Port extends Balancing, ServiceContext {
   readonly service: ServiceRoute;
-  readonly targets: readonly Target[];
+  readonly targets: readonly NodeTarget[];
   readonly frontends: Frontends;
 }
 
-const isLoopback = ({ address }: SocketAddress): boolean => contains(LOOPBACK_RANGE, address);
-const localTargets = ({ targets, subnets }: Port): Target[] =>
+const isLoopback = ({ address }: Pick<Target, 'address'>): boolean => contains(LOOPBACK_RANGE, address);
+const isOnMachine = ({ subnets }: ServiceContext, address: string): boolean =>
+  isLoopback({ address }) || subnets.some((local) => local.address === address);
+const localTargets = ({ targets, subnets }: Port): NodeTarget[] =>
   targets.filter((target) => subnets.some(({ node }) => node === target.node));
 
-function addBackend(port: Port, role: string, targets: readonly Target[], rules = balance(port, targets)): Backend {
+function addBackend(port: Port, role: string, targets: readonly NodeTarget[], rules = balance(port, targets)): Backend {
   const chain = `${role}-${port.id}`;
   port.frontends.addChain(chain, rules);
   return { chain, protocol: port.protocol, targets };
@@ -65,11 +67,12 @@ function addOutwardBackend(port: Port, internal: Backend): Backend {
   return addBackend(port, 'sources', targets, [...admitting, REFUSE]);
 }
 
-/** A packet from loopback can leave only by Berth's own links. The router process serves the other Services. */
-function servesLoopback({ podRange, subnets }: Port, { targets }: Backend): boolean {
-  const isOnMachine = (target: SocketAddress): boolean =>
-    isLoopback(target) || subnets.some(({ address }) => address === target.address);
-  return targets.length > 0 && targets.every((target) => contains(podRange, target.address) || isOnMachine(target));
+/**
+ * A packet from loopback can leave only by Berth's own links. It could not reach another machine, or the container behind a
+ * port that Docker publishes at this one's address. The router process serves such Services.
+ */
+function servesLoopback({ podRange }: Port, { targets }: Backend): boolean {
+  return targets.length > 0 && targets.every((target) => contains(podRange, target.address) || isLoopback(target));
 }
 
 function externalAddressesOf({ service, podRange, serviceRange }: Port): string[] {
@@ -104,14 +107,19 @@ function openPort(port: Port, { port: number, routerPort, nodePort: assigned }: 
 }
 
 /** Where a Service's port and a declared port have the same number, the declared one wins, as it would at a pod's address. */
-function openAlias(frontends: Frontends, { dnsAddress, address, podPorts, targets }: Endpoint): void {
+function openAlias(
+  context: ServiceContext,
+  frontends: Frontends,
+  { dnsAddress, address, podPorts, targets }: Endpoint,
+): void {
   const declared = podPorts.map(({ protocol, containerPort, hostPort }) => ({
     protocol,
     servicePort: containerPort,
     address,
     port: hostPort,
   }));
-  for (const { protocol: name, servicePort, ...to } of [...declared, ...targets]) {
+  for (const { protocol: name, servicePort, address, port } of [...declared, ...targets]) {
+    const to = { address, port, isOnMachine: isOnMachine(context, address) };
     const protocol = protocolOf(name);
     if (protocol)
       frontends.lead(FRONTENDS.internal, { protocol, from: { address: dnsAddress, port: servicePort }, to });
@@ -119,14 +127,19 @@ function openAlias(frontends: Frontends, { dnsAddress, address, podPorts, target
 }
 
 /** The targets of each "protocol port", in an order that does not depend on when they came. */
-function targetsByPort(endpoints: ReadonlyMap<string, Endpoint>): Map<string, Target[]> {
-  const byPort = new Map<string, Target[]>();
+function targetsByPort(context: ServiceContext, endpoints: ReadonlyMap<string, Endpoint>): Map<string, NodeTarget[]> {
+  const byPort = new Map<string, NodeTarget[]>();
   for (const name of [...endpoints.keys()].sort()) {
     const { node, targets } = endpoints.get(name) as Endpoint;
     for (const { protocol: protocolName, servicePort, address, port } of targets) {
       const protocol = protocolOf(protocolName);
       if (!protocol || !isUsable(protocol, { address, port })) continue;
-      getOrAdd(byPort, `${protocol} ${servicePort}`, () => []).push({ address, port, node });
+      getOrAdd(byPort, `${protocol} ${servicePort}`, () => []).push({
+        address,
+        port,
+        node,
+        isOnMachine: isOnMachine(context, address),
+      });
     }
   }
   return byPort;
@@ -138,7 +151,7 @@ export function serviceRules(view: ServiceContext & Pick<MachineView, 'routes'>,
   const service = routes.services.get(key);
   if (!service) return undefined;
   const endpoints = routes.endpointsOf(key);
-  const byPort = targetsByPort(endpoints);
+  const byPort = targetsByPort(view, endpoints);
   const frontends = new Frontends();
   const common = { podRange, serviceRange, subnets, service, frontends, affinitySeconds: service.affinitySeconds };
   for (const declared of [...service.ports, ...service.otherPorts]) {
@@ -148,7 +161,7 @@ export function serviceRules(view: ServiceContext & Pick<MachineView, 'routes'>,
     openPort({ ...common, id: digestOf(`${key} ${name}`), protocol, targets: byPort.get(name) ?? [] }, declared);
   }
   for (const endpoint of endpoints.values()) {
-    if (contains(ALIAS_RANGE, endpoint.dnsAddress)) openAlias(frontends, endpoint);
+    if (contains(ALIAS_RANGE, endpoint.dnsAddress)) openAlias(view, frontends, endpoint);
   }
   return frontends.fragment();
 }

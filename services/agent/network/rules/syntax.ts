@@ -35,6 +35,9 @@ export const SERVICE_MARK = '0x20000000';
 /** A bit of the connection's mark. The UDP flow began when its destination was already open. */
 export const CURRENT_MARK = '0x40000000';
 
+/** A bit of the connection's mark. The flow was sent to a port of this machine, which an engine then translated. */
+export const ENGINE_MARK = '0x08000000';
+
 export const hasMark = (bit: string): string => `ct mark & ${bit} != 0`;
 export const lacksMark = (bit: string): string => `ct mark & ${bit} == 0`;
 export const setMark = (bit: string): string => `ct mark set ct mark | ${bit}`;

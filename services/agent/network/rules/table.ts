@@ -1,25 +1,15 @@
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { runTool } from '../../system/shell.ts';
+import { Contents } from './contents.ts';
+import type { Chain, Fragment } from './fragment.ts';
+import { type ListedTable, readListing } from './listing.ts';
+import { TABLE } from './names.ts';
 
-export const TABLE = 'inet berth';
+export type { Chain, Fragment };
 
-export interface Chain {
-  /** For a base chain: "type filter hook forward priority filter". */
-  readonly hook?: string;
-  readonly rules: readonly string[];
-}
-
-/**
- * One owner's share of the table. A chain or set has one owner. Any number of owners may list the same element of a set,
- * and it stays until the last has dropped it.
- */
-export interface Fragment {
-  readonly chains?: Readonly<Record<string, Chain>>;
-  /** Each with its declaration, which never changes: "type ipv4_addr". One whose type has a colon is a map. */
-  readonly sets?: Readonly<Record<string, string>>;
-  /** By set. A map's are written "key : value". */
-  readonly elements?: Readonly<Record<string, readonly string[]>>;
-}
+/** Deleting a table that is missing fails, so it is added first. */
+export const DELETE_TABLE = [`add table ${TABLE}`, `delete table ${TABLE}`];
 
 /** Berth's nftables table. Text from users must never reach it: only addresses, numbers, and names made by Berth. */
 export interface Table {
@@ -29,118 +19,71 @@ export interface Table {
   commit(): Promise<void>;
   /** Has the next commit replace the table, as is needed when another program has changed it. */
   invalidate(): void;
+  /** Says how the kernel's table differs from what was committed. It holds up no commit, and finds nothing if one overlaps it. */
+  audit(): Promise<string | undefined>;
 }
 
-/** One kind of item in the table: what is wanted of each name, and what the kernel has. */
-class Items {
-  readonly #wanted = new Map<string, Map<string, string>>();
-  readonly #applied = new Map<string, string>();
-  readonly #touched = new Set<string>();
-
-  set(name: string, owner: string, value: string | undefined): void {
-    const byOwner = this.#wanted.get(name) ?? new Map<string, string>();
-    if (value === undefined) byOwner.delete(owner);
-    else byOwner.set(owner, value);
-    if (byOwner.size > 0) this.#wanted.set(name, byOwner);
-    else this.#wanted.delete(name);
-    this.#touched.add(name);
-  }
-
-  forgetApplied(): void {
-    this.#applied.clear();
-    for (const name of this.#wanted.keys()) this.#touched.add(name);
-  }
-
-  /** The differences, which count as applied from now on. */
-  takeChanges(): { name: string; before: string | undefined; after: string | undefined }[] {
-    const changes = [...this.#touched].map((name) => {
-      const [after] = this.#wanted.get(name)?.values() ?? [];
-      return { name, before: this.#applied.get(name), after };
-    });
-    this.#touched.clear();
-    for (const { name, after } of changes) {
-      if (after === undefined) this.#applied.delete(name);
-      else this.#applied.set(name, after);
-    }
-    return changes.filter(({ before, after }) => before !== after);
-  }
-}
-
-const setOrMap = (declaration: string): string => (declaration.includes(' : ') ? 'map' : 'set');
-
-/** `run` applies a script of nft's. */
+/** `run` applies a script of nft's, and resolves to what nft printed. */
 export function createTable(run = (script: string): Promise<unknown> => runTool(['nft', '-f', '-'], script)): Table {
-  const fragments = new Map<string, Fragment>();
-  /** A chain's value is its hook and then its rules, one a line. An element's name is its set and its key. */
-  const [chains, sets, elements] = [new Items(), new Items(), new Items()];
+  const contents = new Contents();
   const oneAtATime = createLimiter(1);
   let isValid = false;
+  let transactions = 0;
 
-  function record(owner: string, fragment: Fragment | undefined, wanted: boolean): void {
-    const ifWanted = (value: string): string | undefined => (wanted ? value : undefined);
-    for (const [name, { hook = '', rules }] of Object.entries(fragment?.chains ?? {})) {
-      chains.set(name, owner, ifWanted([hook, ...rules].join('\n')));
-    }
-    for (const [name, declaration] of Object.entries(fragment?.sets ?? {}))
-      sets.set(name, owner, ifWanted(declaration));
-    for (const [set, list] of Object.entries(fragment?.elements ?? {})) {
-      for (const element of list)
-        elements.set(`${set} { ${element.split(' : ')[0]} }`, owner, ifWanted(`${set} { ${element} }`));
+  async function send(commands: readonly string[]): Promise<void> {
+    if (commands.length === 0) return;
+    transactions++;
+    await run(`${commands.join('\n')}\n`);
+  }
+
+  /** Adding the table would be a change, so a missing one is told by nft's error. */
+  async function list(): Promise<ListedTable | undefined> {
+    try {
+      return readListing(String(await run(`list table ${TABLE}\n`)))[0];
+    } catch (error) {
+      if (messageOf(error).includes('No such file or directory')) return undefined;
+      throw error;
     }
   }
 
-  /** Whatever refers to an item is added after it, and removed before it. */
-  function takeScript(): string[] {
-    const [chainChanges, setChanges, elementChanges] = [
-      chains.takeChanges(),
-      sets.takeChanges(),
-      elements.takeChanges(),
-    ];
-    const [declare, clear, fill, remove]: [string[], string[], string[], string[]] = [[], [], [], []];
-    for (const { name, before, after } of setChanges) {
-      if (after !== undefined) declare.push(`add ${setOrMap(after)} ${TABLE} ${name} { ${after}; }`);
-      else if (before !== undefined) remove.push(`delete ${setOrMap(before)} ${TABLE} ${name}`);
+  function load(emptying: readonly string[]): Promise<void> {
+    contents.forgetApplied();
+    return send([...emptying, `add table ${TABLE}`, ...contents.takeCommands()]);
+  }
+
+  /** Clients' affinity and UDP flows' zones are in dynamic sets, which must outlast a restart of the agent. */
+  async function replace(): Promise<void> {
+    try {
+      const found = await list();
+      if (found && !found.isDormant) return await load(contents.emptying(found));
+    } catch {
+      // Another release or another program has left something that cannot be kept.
     }
-    for (const { name, before, after } of chainChanges) {
-      const [hook, ...rules] = after?.split('\n') ?? [];
-      if (before === undefined) declare.push(`add chain ${TABLE} ${name}${hook ? ` { ${hook}; }` : ''}`);
-      else clear.push(`flush chain ${TABLE} ${name}`);
-      for (const rule of rules) fill.push(`add rule ${TABLE} ${name} ${rule}`);
-      if (after === undefined) remove.push(`delete chain ${TABLE} ${name}`);
-    }
-    for (const { name, before, after } of elementChanges) {
-      if (before !== undefined) clear.push(`delete element ${TABLE} ${name}`);
-      if (after !== undefined) fill.push(`add element ${TABLE} ${after}`);
-    }
-    return [...declare, ...clear, ...fill, ...remove];
+    await load(DELETE_TABLE);
   }
 
   async function commit(): Promise<void> {
-    // Deleting a table that is missing fails, so it is added first.
-    const replace = isValid ? [] : [`add table ${TABLE}`, `delete table ${TABLE}`, `add table ${TABLE}`];
-    if (!isValid) for (const items of [chains, sets, elements]) items.forgetApplied();
+    const wasValid = isValid;
     isValid = true;
-    const script = [...replace, ...takeScript()];
-    if (script.length === 0) return;
     try {
-      await run(`${script.join('\n')}\n`);
+      await (wasValid ? send(contents.takeCommands()).catch(replace) : replace());
     } catch (error) {
       isValid = false;
-      if (replace.length > 0) throw error;
-      await commit();
+      throw error;
     }
   }
 
   return {
-    put(owner, fragment) {
-      record(owner, fragments.get(owner), false);
-      record(owner, fragment, true);
-      if (fragment) fragments.set(owner, fragment);
-      else fragments.delete(owner);
-    },
+    put: (owner, fragment) => contents.put(owner, fragment),
     commit: () => oneAtATime(commit),
     invalidate() {
       isValid = false;
+    },
+    async audit() {
+      const before = await oneAtATime(async () => transactions);
+      const found = await list();
+      if (transactions !== before) return undefined;
+      return found ? contents.differenceFrom(found) : 'it is missing';
     },
   };
 }

@@ -9,8 +9,10 @@ import { POD_SOURCES } from './guards.ts';
 import { NODE_ADDRESSES, OUTWARD_MARK } from './names.ts';
 import {
   clearMarks,
+  ENGINE_MARK,
   hasMark,
   LOOPBACKS,
+  lacksMark,
   OVERLAY_LINKS,
   POD_LINKS,
   REFUSE,
@@ -89,17 +91,22 @@ function sources({ podRange, gateway, subnets }: MachineView): Record<string, Ch
   const pods = formatCidr(podRange);
   const asGateway = `snat ip to ${gateway}`;
   const forwarders = subnets.filter(({ subnet }) => contains(subnet, gateway));
+  // A UDP server that listens on every address answers from the one that routes choose. For a client on the pod network
+  // that is the gateway, and the answer would match no flow.
+  const toMachine = `meta l4proto udp ${hasMark(SERVICE_MARK)} ip saddr ${pods} ip daddr != ${pods} snat ip to ip daddr`;
   return {
+    'translate-input': { hook: 'type nat hook input priority 90', rules: [toMachine] },
     // Before an engine's masquerade, which would give its containers the gateway's address.
     'translate-postrouting': {
       hook: 'type nat hook postrouting priority 90',
       rules: [
+        `oif lo ${toMachine}`,
         'oif lo accept',
         `oifname ${POD_LINKS} goto source-to-pod`,
         `oifname ${OVERLAY_LINKS} goto source-to-overlay`,
         // With ports chosen in order, two flows that begin together can be given the same one, and one loses a packet.
         `ip saddr ${pods} masquerade fully-random`,
-        `${hasMark(SERVICE_MARK)} fib saddr type != local masquerade fully-random`,
+        `${hasMark(SERVICE_MARK)} ${lacksMark(ENGINE_MARK)} fib saddr type != local masquerade fully-random`,
       ],
     },
     'source-to-pod': {

@@ -4,7 +4,7 @@
 // The zone holds for the client's direction alone, so replies need no rule.
 
 import { NODE_ADDRESSES } from './names.ts';
-import { CURRENT_MARK, hasMark, lacksMark, SERVICE_MARK, setMark } from './syntax.ts';
+import { CURRENT_MARK, ENGINE_MARK, hasMark, lacksMark, SERVICE_MARK, setMark } from './syntax.ts';
 import type { Fragment } from './table.ts';
 
 /** Each open UDP address and port, and each of them with each of its targets. */
@@ -14,15 +14,19 @@ export const UDP_TARGETS = 'udp-targets';
 export const UDP_NODE_PORTS = 'udp-node-ports';
 export const UDP_NODE_TARGETS = 'udp-node-targets';
 
+/** In those sets, it stands for whichever container an engine has chosen behind one of the machine's ports. */
+export const ENGINE_TARGET = '0.0.0.0 . 0';
+
 const ZONES = 'udp-zones';
 const MOVED_FLOWS_MAX = 65_535;
 /** Longer than the kernel keeps an idle UDP flow, so the flow that was left has ended by then. */
 const IDLE_SECONDS = 200;
-/** Clear of the low numbers, which other programs use. */
-const FRESH_ZONE = 'numgen inc mod 16384 offset 49152';
+/** Clear of the low numbers, which other programs use. A counter would begin again with each agent, and repeat a zone. */
+const FRESH_ZONE = 'numgen random mod 16384 offset 49152';
 
 const FLOW = 'ip saddr . udp sport . ip daddr . udp dport';
 const TARGET = 'ct reply ip saddr . ct reply proto-src';
+const ZEROS = 'ip daddr & 0.0.0.0 . udp dport & 0';
 
 /** For the hooks that run before tracking. An update renews the element's timeout, and leaves its value. */
 export const ENTER_ZONE = `ct original zone set ${FLOW} map @${ZONES} update @${ZONES} { ${FLOW} : 0 }`;
@@ -58,6 +62,8 @@ export const UDP_FLOWS: Fragment = {
       rules: [
         `ip daddr . udp dport . ${TARGET} @${UDP_TARGETS} accept`,
         `udp dport . ${TARGET} @${UDP_NODE_TARGETS} accept`,
+        `${hasMark(ENGINE_MARK)} ip daddr . udp dport . ${ZEROS} @${UDP_TARGETS} accept`,
+        `${hasMark(ENGINE_MARK)} udp dport . ${ZEROS} @${UDP_NODE_TARGETS} accept`,
         'goto udp-restart',
       ],
     },
