@@ -71,6 +71,9 @@ export async function createServiceAllocator(
   const addressOwner = (address: string): string | undefined =>
     assigned.get(address) ?? servicesByAddress(services, address)[0];
 
+  const isOlderThanNetwork = (service: Service | undefined): boolean =>
+    metaOf(service ?? {}).creationTimestamp < metaOf(network ?? {}).creationTimestamp;
+
   async function pickPort(span: Span): Promise<number> {
     for (const port of candidatesIn(span)) if (portOwner(port) === undefined && (await isFreeHere(port))) return port;
     throw new BerthError(
@@ -102,7 +105,11 @@ export async function createServiceAllocator(
         field.warn(`is not one that Services get in ${formatCidr(range)}, so the Service has ${spec.clusterIp}`);
       }
     } else if (asked !== held && isAssignable(range, held)) {
-      field.refuse(`cannot be changed from ${held}; leave it out, or delete the Service and apply it again`);
+      const advice = 'leave it out, or delete the Service and apply it again';
+      // Berth 0.1 accepted any address and stored none, so this manifest may not have changed at all.
+      if (isOlderThanNetwork(existing)) field.warn(`is ignored, since the Service has been given ${held}; ${advice}`);
+      else field.refuse(`cannot be changed from ${held}; ${advice}`);
+      spec.clusterIp = held;
     } else if (isTaken) field.refuse(`${asked} is taken by another Service`);
     if (spec.clusterIp !== '' && addressOwner(spec.clusterIp) === undefined) assigned.set(spec.clusterIp, key);
   }

@@ -46,6 +46,12 @@ test("a Service's address and node ports are its own, and last from one apply to
   expect(await apply('asked', { clusterIp: '10.96.0.50' })).toMatchObject({ clusterIp: '10.96.0.50', warnings: [] });
   expect((await apply('asked')).clusterIp).toBe('10.96.0.50');
   await expect(apply('asked', { clusterIp: '10.96.0.51' })).rejects.toThrow('cannot be changed from 10.96.0.50');
+  const asked = await client.get(kinds.Service, 'asked');
+  await store.write([
+    putObject({ ...asked, metadata: { ...asked.metadata, creationTimestamp: '2020-01-01T00:00:00Z' } }),
+  ]);
+  const ignored = { clusterIp: '10.96.0.50', warnings: [expect.stringContaining('is ignored')] };
+  expect(await apply('asked', { clusterIp: '10.96.0.51' })).toMatchObject(ignored);
   await expect(apply('rival', { clusterIp: '10.96.0.50' })).rejects.toThrow('is taken');
   await expect(apply('rival', { externalIps: ['10.244.0.9'] })).rejects.toThrow('may not be in 10.244.0.0/16');
   const moved = await apply('moved', { clusterIp: '10.96.0.10' });
