@@ -131,8 +131,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
 
   /** Nothing is started before the pod is on disk, or a crash could leave a process that no agent knows. */
   async function admitAndSave(): Promise<void> {
-    if (state.ports && all.some(({ instance, stateUnknown }) => instance ?? stateUnknown))
-      return holdPorts(uid, state.pod.spec, state.ports, { running: true });
+    if (state.ports && containers.mayRun) return holdPorts(uid, state.pod.spec, state.ports, { running: true });
     const refusal = await Promise.race([admit(), untilAborted(stopping.signal)]);
     if (refusal) fail(refusal);
     if (stopping.signal.aborted) return;

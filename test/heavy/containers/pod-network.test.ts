@@ -132,7 +132,8 @@ describe.skipIf(notIsolated)('containers on the pod network', () => {
 
   test("a tenant's container is unprivileged, shares localhost with its host process, and reaches its add-on", async () => {
     const { user } = (await cluster.client.get(kinds.Namespace, 'shop')).spec;
-    const script = 'id -u; grep -E "^(CapBnd|NoNewPrivs)" /proc/self/status; redis-cli -u "$REDIS_URL" set k v 2>&-';
+    const script =
+      'id -u; grep -E "^(CapBnd|NoNewPrivs)" /proc/self/status; redis-cli -u "$REDIS_URL" set k v 2>/dev/null';
     await expect.poll(() => inside('mixed', script)).toBe(`${user}\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nOK`);
     expect(await get('mixed', '127.0.0.1:90')).toBe('process');
   });

@@ -56,6 +56,11 @@ export class PodContainers {
     return this.all.some((container) => container.stateUnknown);
   }
 
+  /** False only when none of the containers runs. */
+  get mayRun(): boolean {
+    return this.all.some(({ instance, stateUnknown }) => instance ?? stateUnknown);
+  }
+
   /** Call it before `run`. The init containers run again if a reboot has lost what any of them wrote. */
   prepareInit(): void {
     const { state, volumes } = this.#pod;

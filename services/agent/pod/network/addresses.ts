@@ -28,6 +28,10 @@ export function usesSandbox({ pod, network }: PodState, container: Container): b
   return runtimeNameOf(container) === 'container' && !pod.spec.hostNetwork;
 }
 
+export function containersInSandbox(state: PodState): Container[] {
+  return containersOf(state.pod.spec).filter((container) => usesSandbox(state, container));
+}
+
 /** An address that the container can bind. */
 export function ownAddressOf(state: PodState, container: Container, nodeAddress: string): string {
   return (usesSandbox(state, container) && state.network.address) || nodeAddress;
@@ -38,7 +42,7 @@ export function podAddressOf(state: PodState, nodeAddress: string, hasRun: boole
   const { mode, address } = state.network;
   if (address !== undefined || mode !== 'host-ports') return address ?? '';
   // A pod from version 0.1 keeps the address that it reported until its sandbox has been found.
-  return hasRun || !containersOf(state.pod.spec).some((each) => usesSandbox(state, each)) ? nodeAddress : '';
+  return hasRun || containersInSandbox(state).length === 0 ? nodeAddress : '';
 }
 
 /** Whether the manifest names the host port of a container's port. */

@@ -53,7 +53,8 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
     name: 'container',
     version: `${info.product}://${info.version}`,
     socket: info.socket,
-    limitations: 'lacking' in support ? [`Service names do not resolve in containers: ${support.lacking}`] : [],
+    limitations:
+      'lacking' in support ? [`Service names do not resolve in containers on host ports: ${support.lacking}`] : [],
     serviceAddress(service, { routerPort }, pod) {
       const { name, namespace } = metaOf(service);
       if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };

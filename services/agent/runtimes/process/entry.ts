@@ -16,7 +16,7 @@ import { type BindMount, type Launch, type Mount, StartError, variableName } fro
 import { type Cgroup, childOf, createCgroup, joinScript, setLimits } from './cgroups.ts';
 import type { HostCapabilities } from './host.ts';
 import { prepareMountNamespace } from './mount-namespace.ts';
-import { hideNscd, ownEtc, resolverFiles } from './own-etc.ts';
+import { hideNscd, overMachineEtc, ownEtc, resolverFiles } from './own-etc.ts';
 import { privilegesOf } from './security.ts';
 import { tenantAccounts, tenantBindings, tenantSetup } from './tenant-mounts.ts';
 import { carry } from './variables.ts';
@@ -100,10 +100,11 @@ function workingDirectoryOf({ spec: { workingDir }, mounts }: Launch, home: stri
 /** What a run sees in /etc in place of the machine's files. */
 async function etcBindings({ pod, sandbox, nameFiles }: Launch, folder: string): Promise<BindMount[]> {
   const { tenantUser } = pod.config;
-  // An administrator's process may write in /etc, or mount a volume there, so it keeps the machine's.
-  if (!sandbox && !tenantUser) return nameFiles.length > 0 ? [...nameFiles, ...(await hideNscd(folder))] : [];
+  if (!tenantUser && nameFiles.length === 0) return [];
   const accounts = tenantUser ? await tenantAccounts(tenantUser, BORROWED_HOME) : {};
-  const etc = await ownEtc({ ...accounts, ...(await resolverFiles(nameFiles)) }, folder);
+  const files = { ...accounts, ...(await resolverFiles(nameFiles)) };
+  // An administrator's process may write in /etc, or mount a volume there, so it keeps the machine's.
+  const etc = await (sandbox || tenantUser ? ownEtc : overMachineEtc)(files, folder);
   return nameFiles.length > 0 ? [...etc, ...(await hideNscd(folder))] : etc;
 }
 

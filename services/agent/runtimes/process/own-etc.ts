@@ -1,5 +1,5 @@
 import { existsSync } from 'node:fs';
-import { chmod, mkdir, readdir, readFile, symlink, writeFile } from 'node:fs/promises';
+import { chmod, mkdir, readdir, readFile, readlink, symlink, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import type { BindMount } from '../runtime.ts';
@@ -34,21 +34,43 @@ export async function hideNscd(folder: string): Promise<BindMount[]> {
   return existsSync(NSCD_FOLDER) ? [await blankOver(NSCD_FOLDER, folder)] : [];
 }
 
-/**
- * An /etc that has `files`, and a link to each of the machine's other entries. Mounting each file over the machine's
- * would not last: the kernel drops such a mount when the file is replaced, as resolv.conf and passwd often are.
- */
-export async function ownEtc(files: EtcFiles, folder: string): Promise<BindMount[]> {
+/** Returns the folder that has them. Any user may read it, whatever the agent's umask. */
+async function writeFiles(files: EtcFiles, folder: string): Promise<string> {
   const etc = join(folder, 'etc');
   await mkdir(etc);
   await chmod(etc, 0o755);
-  const linked = (await readdir('/etc')).filter((name) => !Object.hasOwn(files, name));
-  await Promise.all([
-    ...linked.map((name) => symlink(join(MACHINE_ETC, name), join(etc, name))),
-    ...Object.entries(files).map(([name, text]) =>
-      writeFile(join(etc, name), text).then(() => chmod(join(etc, name), 0o644)),
-    ),
-  ]);
+  for (const [name, text] of Object.entries(files)) {
+    await writeFile(join(etc, name), text);
+    await chmod(join(etc, name), 0o644);
+  }
+  return etc;
+}
+
+/** Mounts each file over the machine's. The kernel drops such a mount when the machine's file is replaced. */
+export async function overMachineEtc(files: EtcFiles, folder: string): Promise<BindMount[]> {
+  const etc = await writeFiles(files, folder);
+  const bindings = Object.keys(files).map((name) => ({
+    hostPath: join(etc, name),
+    mountPath: join('/etc', name),
+    readOnly: true,
+  }));
+  return bindings.filter(({ mountPath }) => existsSync(mountPath));
+}
+
+/**
+ * A read-only /etc that has `files`, and a link to each of the machine's other entries. It holds when the machine's
+ * resolv.conf or passwd is replaced, as they often are.
+ */
+export async function ownEtc(files: EtcFiles, folder: string): Promise<BindMount[]> {
+  const etc = await writeFiles(files, folder);
+  const others = (await readdir('/etc', { withFileTypes: true })).filter(({ name }) => !Object.hasOwn(files, name));
+  await Promise.all(
+    others.map(async (entry) => {
+      // A link is copied, since programs take the time zone's name from the target of /etc/localtime.
+      const target = entry.isSymbolicLink() ? await readlink(join('/etc', entry.name)) : join(MACHINE_ETC, entry.name);
+      await symlink(target, join(etc, entry.name));
+    }),
+  );
   return [
     { hostPath: '/etc', mountPath: MACHINE_ETC, readOnly: false },
     { hostPath: etc, mountPath: '/etc', readOnly: true },
