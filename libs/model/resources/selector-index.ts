@@ -42,7 +42,9 @@ export function createSelectorIndex<Item>(): SelectorIndex<Item> {
     remove(item, anchor) {
       unanchored.delete(item);
       const byValue = anchor && anchored.get(anchor.key);
-      if (byValue) for (const value of anchor.values) removeFromGroup(byValue, value, item);
+      if (!byValue) return;
+      for (const value of anchor.values) removeFromGroup(byValue, value, item);
+      if (byValue.size === 0) anchored.delete(anchor.key);
     },
     forEachCandidate(labelOf, visit) {
       for (const item of unanchored) visit(item);
