@@ -1,6 +1,6 @@
 // Decides the commands that take the machine's own links from what the kernel has to what is wanted.
 
-import { formatCidr } from '../../../../libs/basics/net/ipv4.ts';
+import { contains, formatCidr } from '../../../../libs/basics/net/ipv4.ts';
 import { ALIAS_RANGE, gatewayOf } from '../../../../libs/model/network/addresses.ts';
 import {
   type MachineView,
@@ -78,7 +78,18 @@ function routesOf({ podRange, serviceRange, gateway: source, peers }: WantedLink
   ];
 }
 
-/** For `ip`: addresses, neighbours and routes. Pods' own are not its concern. */
+/** The routes to local pods whose source is no longer the machine's gateway, with the one that is. */
+function podRoutesWithNewSource({ subnets, gateway: source }: WantedLinks, { routes }: KernelState): Route[] {
+  const isLocal = ({ destination }: Route): boolean =>
+    subnets.some(({ subnet }) => contains(subnet, destination.replace('/32', '')));
+  return routes
+    .filter(
+      (route) => route.table === 'main' && isPodLink(route.link ?? '') && route.source !== source && isLocal(route),
+    )
+    .map((route) => ({ ...route, source }));
+}
+
+/** For `ip`: addresses, neighbours and routes. It neither adds nor deletes pods' own. */
 export function planRoutes(wanted: WantedLinks, kernel: KernelState): string[] {
   const gateways = wanted.subnets.map(({ subnet }) => gatewayOf(subnet));
   const addresses = kernel.links.get(NODE_LINK)?.addresses ?? [];
@@ -99,6 +110,7 @@ export function planRoutes(wanted: WantedLinks, kernel: KernelState): string[] {
       .filter(([neighbour, mac]) => kernel.links.has(VXLAN_LINK) && kernel.neighbours.get(neighbour) !== mac)
       .map(([neighbour, mac]) => neighbourCommand(neighbour, mac)),
     ...routes.map(routeCommand).filter((command) => !applied.has(command)),
+    ...podRoutesWithNewSource(wanted, kernel).map(routeCommand),
     ...found
       .filter(({ destination }) => !destinations.has(destination))
       .map(({ destination }) => `route delete ${destination} proto ${ROUTE_PROTOCOL}`),

@@ -100,6 +100,18 @@ describe('the plan for a machine with 5,000 peers on VXLAN', () => {
     neighbours: new Map(peers.map((each) => [`${viaOf(each)} dev berth-vx`, macOf(each)])),
   };
 
+  test("pods' routes are given their new source before the first node's gateway goes", () => {
+    const pods = [
+      { destination: '10.64.0.2/32', link: 'berthp0a400002' },
+      { destination: '10.95.0.2/32', link: 'berthp0a5f0002' },
+    ].map((route) => ({ ...route, source: '10.95.0.1', table: 'main', isOwn: true }));
+    const links = new Map([...kernel.links, ['berth0', link({ addresses: ['10.95.0.1', source] })]]);
+    expect(planRoutes(wanted, { ...kernel, links, routes: [...kernel.routes, ...pods] })).toEqual([
+      'route replace 10.64.0.2/32 dev berthp0a400002 src 10.64.0.1 proto 74',
+      'address delete 10.95.0.1/32 dev berth0',
+    ]);
+  });
+
   test('is empty when nothing has changed', () => {
     expect([...planLinks(wanted, kernel), ...planRoutes(wanted, kernel), ...planFdb(peers, fdb)]).toEqual([]);
   });
