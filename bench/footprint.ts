@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { create } from '@bufbuild/protobuf';
 import { sleep } from '../libs/basics/async/wait.ts';
 import { type BerthClient, connect } from '../libs/client/berth/client.ts';
@@ -32,17 +32,23 @@ function listProcesses(): ProcessInfo[] {
 const residentMib = (pid: number): number =>
   listProcesses().find((each) => each.pid === pid)?.residentMib ?? Number.NaN;
 
+function proportionalMib({ pid, residentMib: whole }: ProcessInfo): number {
+  try {
+    return Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, 'utf8'))?.[1] ?? 0) / 1024;
+  } catch {
+    // The system has no such file, or the process has just ended.
+    return whole;
+  }
+}
+
 /** The memory of the agent's descendants, less the pods' own programs. Shared pages count once, if /proc tells. */
-function supportMib(agent: number, workloads: ReadonlySet<number>): number {
+export function supportMib(agent: number, workloads: ReadonlySet<number>): number {
   const all = listProcesses();
   const below = (parent: number): ProcessInfo[] =>
     all
       .filter((each) => each.parent === parent && !workloads.has(each.pid))
       .flatMap((each) => [each, ...below(each.pid)]);
-  return below(agent).reduce((sum, { pid, residentMib: whole }) => {
-    const rollup = `/proc/${pid}/smaps_rollup`;
-    return sum + (existsSync(rollup) ? Number(/^Pss:\s+(\d+)/m.exec(readFileSync(rollup, 'utf8'))?.[1]) / 1024 : whole);
-  }, 0);
+  return below(agent).reduce((sum, each) => sum + proportionalMib(each), 0);
 }
 
 /** From the apply call until the stored status says that the process runs. */

@@ -17,6 +17,7 @@ const SUITES: Readonly<Record<string, () => Promise<Suite>>> = {
   footprint: () => import('./footprint.ts'),
   kubernetes: () => import('./kubernetes.ts'),
   moves: () => import('./moves.ts'),
+  network: () => import('./network.ts'),
 };
 
 function numberLike(pattern: RegExp, expected: string): (text: string) => number {
@@ -31,11 +32,11 @@ const command = new Command('npm run bench --')
   .addArgument(suites.choices(['placement', ...Object.keys(SUITES)]))
   .option('--runs <n>', 'runs of each measurement', numberLike(/^[1-9]\d?$/, 'a number from 1 to 99'), 3)
   .option('--json', 'print JSON')
-  .optionsGroup('For placement and moves:')
-  .option('--only <trials>', 'such as plain,idle or berth; or 1gib,pgbench', (text) => text.split(','), [])
+  .optionsGroup('For placement, moves and network:')
+  .option('--only <trials>', 'such as plain,idle or berth; 1gib,pgbench; or idle,starts', (text) => text.split(','), [])
   .option(
     '--scale <share>',
-    'of the nodes and pods, or of the data',
+    'of the nodes and pods, the data, or the Services and durations',
     numberLike(/^(1|0\.(0[1-9]|[1-9])\d*)$/, '0.01 to 1'),
     1,
   )
