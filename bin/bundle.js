@@ -26,6 +26,8 @@ export function readBytecode(chunk) {
   }
 }
 
+/** Bytecode holds every function, called or not. `berth agent` starts once, and would keep 4 MiB of it for months. */
+const usesBytecode = process.argv[2] !== 'agent';
 const loaded = new Map();
 
 /** A chunk, as "./NAME", or else a built-in module or an installed package. */
@@ -36,5 +38,6 @@ export function load(name) {
 load.resolve = require.resolve;
 
 function runChunk(chunk) {
-  return compileChunk(chunk, readBytecode(chunk)).runInThisContext()(load, new URL(chunk, BUNDLE).href);
+  const bytecode = usesBytecode ? readBytecode(chunk) : undefined;
+  return compileChunk(chunk, bytecode).runInThisContext()(load, new URL(chunk, BUNDLE).href);
 }

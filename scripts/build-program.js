@@ -39,10 +39,13 @@ async function asScript(source) {
     format: 'cjs',
     supported: { 'dynamic-import': false },
     define: { 'import.meta.url': 'chunkUrl' },
+    // V8 keeps each chunk's source in memory. Names are left as they are, for stack traces.
+    minifyWhitespace: true,
+    lineLimit: 200,
   });
   // esbuild would put a second getter before each export, and V8 cannot inline that one.
   const direct = code.replace(
-    /^(module\.exports = )__toCommonJS\((\w+)\)/m,
+    /(module\.exports=\s*)__toCommonJS\(\s*(\w+)\)/,
     '$1__defProp($2, "__esModule", { value: true })',
   );
   return `(function (require, chunkUrl) { "use strict"; const module = { exports: {} };\n${direct}return module.exports;\n})\n`;

@@ -5,6 +5,7 @@ import type { MachineOptions } from '../machine.ts';
 /** `berth agent`: runs this machine's agent and router until it is told to stop, then ends the process. */
 export function runNode(options: Omit<MachineOptions, 'log' | 'teardown'> & HostOptions): Promise<never> {
   return hostUntilExit(options, async ({ log, teardown, stop }) => {
+    teardown.add((await import('../lifecycle/heap-trimmer.ts')).startHeapTrimmer());
     const { startMachine } = await import('../machine.ts');
     const starting = startMachine({ ...options, log, teardown });
     const machine = await Promise.race([starting, stop.then(() => undefined)]);
