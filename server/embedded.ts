@@ -77,7 +77,8 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     for (let number = 1; number <= options.nodes; number++) {
       const nodeName = server ? `${server.name}${number > 1 ? `-${number}` : ''}` : `node-${number}`;
       const values = { ...valuesFor(perMachine.agent.settings), nodeName };
-      agents.push(track('agent', await perMachine.agent.start(machineFor(nodeName), values)));
+      const context = { ...machineFor(nodeName), routes: router.routes };
+      agents.push(track('agent', await perMachine.agent.start(context, values)));
     }
     return { router, agents, machineFor, token };
   }

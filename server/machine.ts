@@ -69,7 +69,8 @@ export async function startMachine(options: MachineOptions): Promise<Machine> {
   });
   const router = teardown.add(await perMachine.router.start(contextFor('router'), options.router));
   const agentValues = { ...options.agent, nodeName: enrolled.name };
-  const agent = teardown.add(await perMachine.agent.start(contextFor('agent'), agentValues));
+  const agentContext = { ...contextFor('agent'), routes: router.routes };
+  const agent = teardown.add(await perMachine.agent.start(agentContext, agentValues));
   monitor.watch('router', router);
   monitor.watch('agent', {
     ...agent,

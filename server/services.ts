@@ -1,5 +1,6 @@
 // The table of Berth's services, from which `berth up`, `berth serve` and `berth agent` start them.
 import type { Settings, ValuesOf } from '../libs/basics/process/settings.ts';
+import type { RoutesCache } from '../libs/model/routes/routes-cache.ts';
 import type { AuthoritySource } from '../libs/transport/rpc/channel.ts';
 import type { RunningService, ServiceContext } from '../libs/transport/service/service.ts';
 import { settings as agent } from '../services/agent/settings.ts';
@@ -18,6 +19,8 @@ export interface MachineContext extends Pick<ServiceContext, 'bus' | 'log' | 'ho
   /** Missing only if the API is in this process. */
   readonly ca?: AuthoritySource;
   readonly token: string;
+  /** For an agent: those of a router in the same process. */
+  readonly routes?: RoutesCache;
 }
 
 export interface ServiceDefinition<Context, Table extends Settings = Settings> {

@@ -54,6 +54,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
     node: name,
     home,
     bus,
+    routes: context.routes,
     engineSocket,
     repairPeriodMs: settings.heartbeat,
   });
@@ -64,7 +65,8 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
     report: reporter.reportData,
   });
   const network = await opening;
-  const opened: OpenNode = await openNode({ ...common, disks, network, report: reporter.report }, bus);
+  const feed = { bus, routes: context.routes ?? network.routes };
+  const opened: OpenNode = await openNode({ ...common, disks, network, report: reporter.report }, feed);
   const { node, pods } = opened;
   runtimes = node.runtimes;
   shareEngineOf(node);

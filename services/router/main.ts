@@ -11,7 +11,7 @@ import type { ValuesOf } from '../../libs/basics/process/settings.ts';
 import { createBackends } from '../../libs/model/routes/backends.ts';
 import { createBalancer } from '../../libs/model/routes/balancer.ts';
 import { saveRouterListeners } from '../../libs/model/routes/router-listeners.ts';
-import { openRoutesCache } from '../../libs/model/routes/routes-cache.ts';
+import { borrowRoutes, openRoutesCache, type RoutesCache } from '../../libs/model/routes/routes-cache.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import { type AuthoritySource, createChannel } from '../../libs/transport/rpc/channel.ts';
 import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
@@ -42,6 +42,8 @@ interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'h
 
 export interface RunningRouter extends RunningService {
   readonly httpAddress: string;
+  /** For agents in the same process, which then need no copy of their own. */
+  readonly routes: RoutesCache;
   /** Missing while no Ingress has TLS. */
   httpsPort(): number | undefined;
 }
@@ -127,6 +129,7 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
 
   return {
     httpAddress: joinHostPort(outward, http.port),
+    routes: borrowRoutes(routes),
     httpsPort: https.port,
     ready: () => routes.loaded,
     health() {

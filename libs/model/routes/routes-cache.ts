@@ -1,6 +1,6 @@
 import { FeedService, SyncResponseSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { createLimiter } from '../../basics/async/limiter.ts';
-import { createDeferred, sleep } from '../../basics/async/wait.ts';
+import { createDeferred, sleep, untilAborted } from '../../basics/async/wait.ts';
 import { createWakeup } from '../../basics/async/wakeup.ts';
 import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
 import { messageOf } from '../../basics/errors/berth-error.ts';
@@ -26,6 +26,9 @@ export interface RoutesCache {
   /** Follows the feed and saves it, until `signal` aborts. */
   run(signal: AbortSignal): Promise<void>;
 }
+
+/** For a second user in the same process. The cache's owner follows the feed, and must outlast it. */
+export const borrowRoutes = (cache: RoutesCache): RoutesCache => ({ ...cache, run: untilAborted });
 
 interface RoutesCacheOptions {
   readonly bus: Bus;

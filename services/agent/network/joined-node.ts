@@ -4,6 +4,7 @@ import { createDeferred } from '../../../libs/basics/async/wait.ts';
 import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { nodeServicesAddressOf } from '../../../libs/model/network/addresses.ts';
+import { borrowRoutes } from '../../../libs/model/routes/routes-cache.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { NodeAllocation, PodAllocation } from './allocations.ts';
 import type { DataPlane } from './data-plane.ts';
@@ -123,6 +124,7 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
   });
 
   return {
+    routes: borrowRoutes(routes),
     async takesPods(signal) {
       await until(hasPassed, signal);
       await until(() => takesPods() || !isEnabled(), signal, SUBNET_WAIT_MS);

@@ -22,6 +22,8 @@ export interface MachineOptions {
   /** The address at which peers reach the machine. */
   readonly address: string;
   readonly bus: Bus;
+  /** Without these, the network follows the feed itself. */
+  readonly routes?: RoutesCache;
   readonly log: Logger;
   /** How often links and routes are compared with what they should be. */
   readonly repairPeriodMs: number;
@@ -29,7 +31,7 @@ export interface MachineOptions {
   readonly patienceMs?: number;
 }
 
-export interface MachineCapability extends Pick<ReconcilerOptions, 'ownership' | 'engineLacking'> {
+export interface MachineCapability extends Pick<ReconcilerOptions, 'ownership' | 'joinRefusal'> {
   readonly wireguardLacking: string | undefined;
 }
 
@@ -60,8 +62,8 @@ export interface MachineNetwork extends Pick<Reconciler, 'facts' | 'dataPlane'> 
 }
 
 export async function openMachineNetwork(
-  { home, address, bus, log, repairPeriodMs, patienceMs = PATIENCE_MS }: MachineOptions,
-  { ownership, wireguardLacking = '', engineLacking }: MachineCapability,
+  { home, address, bus, routes: borrowed, log, repairPeriodMs, patienceMs = PATIENCE_MS }: MachineOptions,
+  { ownership, wireguardLacking = '', joinRefusal }: MachineCapability,
 ): Promise<MachineNetwork> {
   const folder = networkFolder(home);
   const nodes = new Map<string, MachineNode>();
@@ -74,7 +76,7 @@ export async function openMachineNetwork(
   const [allocations, keys, routes] = await Promise.all([
     openAllocations(folder),
     loadKeyPair(folder),
-    openRoutesCache({ bus, channel, file: join(folder, 'routes'), log }),
+    borrowed ?? openRoutesCache({ bus, channel, file: join(folder, 'routes'), log }),
   ]);
   if (ownership.isTakenOver) await (await import('./host/removal.ts')).removeFromKernel(ownership);
 
@@ -87,7 +89,7 @@ export async function openMachineNetwork(
   const wireguardKey = wireguardLacking ? undefined : keys.publicKey;
   const reachability = createReachability(notify, patienceMs);
   const reconciler = createReconciler({
-    ...{ home, address, allocations, ownership, log, wireguardKey, reachability, engineLacking },
+    ...{ home, address, allocations, ownership, log, wireguardKey, reachability, joinRefusal },
     routes: routes.table,
     running: () => [...nodes.keys()],
     syncWireguard: createWireguardSync(folder, keys),

@@ -1,6 +1,7 @@
 import type { ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
 import type { NodeNetwork } from '../../../gen/berth/v1/pod_network_pb.ts';
 import type { Labels } from '../../../libs/model/resources/selectors.ts';
+import type { RoutesCache } from '../../../libs/model/routes/routes-cache.ts';
 
 /** A port of a pod on the pod network. Its `podPort` is always set. */
 export interface NetworkPort extends Pick<ContainerPort, 'name' | 'protocol' | 'podPort' | 'hostPort' | 'hostIp'> {
@@ -30,6 +31,8 @@ export interface AttachOptions {
 
 /** The pod network, as one node uses it. The nodes of one process share its links, rules and DNS server. */
 export interface PodNetwork {
+  /** The routes that it follows, for the rest of the agent. Missing where the machine lacks the network. */
+  readonly routes?: RoutesCache;
   /** Whether a new pod can join here. Waits for the first routes, unless the machine lacks the network anyway. */
   takesPods(signal: AbortSignal): Promise<boolean>;
   /**

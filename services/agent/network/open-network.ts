@@ -32,6 +32,8 @@ interface OwnedMachine {
 const machines = new Map<string, OwnedMachine>();
 const byHome = createKeyedLimiter(1);
 
+const TURNED_OFF = '--pod-network is off';
+
 function lackingNetwork(lacking: string): PodNetwork {
   const status = create(NodeNetworkSchema, { lacking });
   const unavailable = async (): Promise<never> => refuse(`this node has no pod network: ${lacking}`);
@@ -66,7 +68,8 @@ async function openMachine(options: PodNetworkOptions): Promise<OwnedMachine> {
     const capability = {
       ownership,
       wireguardLacking: wireguard,
-      engineLacking: createEngineCheck(options.engineSocket),
+      joinRefusal:
+        options.settings.podNetwork === 'off' ? async () => TURNED_OFF : createEngineCheck(options.engineSocket),
     };
     return { ownership, network: await openMachineNetwork(options, capability) };
   } catch (error) {
@@ -95,9 +98,15 @@ async function join(options: PodNetworkOptions): Promise<PodNetwork> {
   return { ...joined, close: () => (closed ??= byHome.run(home, leave)) };
 }
 
+/** A network that an earlier agent set up is served even when turned off, until its last pod has gone. */
+async function lackingOf({ settings, home, address }: PodNetworkOptions): Promise<string | undefined> {
+  const isOff = settings.podNetwork === 'off' && !((await ownsMachine(home)) && linkExists(NODE_LINK));
+  return isOff ? TURNED_OFF : evidentLacking(address);
+}
+
 /** A machine that cannot have the pod network gets one that takes no pods and says why, and loads no more of its code. */
 export async function openPodNetwork(options: PodNetworkOptions): Promise<PodNetwork> {
-  const lacking = evidentLacking(options.settings, options.address);
+  const lacking = await lackingOf(options);
   if (lacking) return lackingNetwork(lacking);
   return byHome
     .run(options.home, () => join(options))

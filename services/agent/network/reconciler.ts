@@ -21,15 +21,15 @@ export interface ReconcilerOptions extends DataPlaneOptions {
   readonly wireguardKey: string | undefined;
   readonly ownership: Ownership;
   readonly reachability: Reachability;
-  /** Why the containers of the engine that is in use cannot join. */
-  engineLacking(): Promise<string | undefined>;
+  /** Why no new pod may join, whatever the machine's routes are. */
+  joinRefusal(): Promise<string | undefined>;
   /** The nodes that have started in this process. */
   running(): string[];
 }
 
 /** What the last pass found. */
 export interface MachineFacts {
-  /** Why no new pod can join: a route of the machine's that the ranges overlap, or an engine that started late. */
+  /** Why no new pod can join: a route of the machine's that the ranges overlap, a late engine, or the setting. */
   readonly obstacle: string | undefined;
   readonly linkMtu: number;
   readonly router: RouterListeners | undefined;
@@ -132,7 +132,7 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
     const network = routes.network();
     const ranges = network && { pod: parseCidr(network.podRange), service: parseCidr(network.serviceRange) };
     const overlap = ranges && findOverlap({ ...ranges, alias: ALIAS_RANGE }, kernel.routes);
-    const obstacle = overlap ?? (await options.engineLacking());
+    const obstacle = overlap ?? (await options.joinRefusal());
     facts = { obstacle, linkMtu: linkMtuOf(address, kernel), router, routeCount: kernel.routes.length };
     if (ranges) await syncSubnets(ranges.pod);
     // Pods outlive a Network that has gone from the routes, as after a restore from an older backup.

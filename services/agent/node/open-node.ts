@@ -1,10 +1,10 @@
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createScope } from '../../../libs/basics/async/wait.ts';
-import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { NodeContext } from '../pod/pod-context.ts';
 import { openPodSet, type PodSet } from '../pod/pod-set.ts';
 import { awaitContainerEngine, openRuntimes } from '../runtimes/open-runtimes.ts';
+import type { ContainerContext } from '../runtimes/runtime.ts';
 
 export const agentsFolder = (home: string): string => join(home, 'agent');
 
@@ -16,12 +16,20 @@ export interface OpenNode {
 }
 
 /** Opens the machine's runtimes and adopts the pods in the node's folder. Starts none until `pods.release()`. */
-export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, bus?: Bus): Promise<OpenNode> {
+export async function openNode(
+  given: Omit<NodeContext, 'runtimes' | 'signal'>,
+  feed?: Pick<ContainerContext, 'bus' | 'routes'>,
+): Promise<OpenNode> {
   const { folder, address: host, log, settings } = given;
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const scope = createScope();
   const { podLogSize: logFileBytes, withoutHostFeature: without, podCgroup } = settings;
-  const containers = bus && { engine: settings.containerEngine, names: settings.containerNames, bus, api: given.api };
+  const containers = feed && {
+    ...feed,
+    engine: settings.containerEngine,
+    names: settings.containerNames,
+    api: given.api,
+  };
   const context = { folder, host, log, containers, logFileBytes, without, podCgroup };
   const runtimes = await openRuntimes(context);
   const node = { ...given, runtimes, signal: scope.signal };

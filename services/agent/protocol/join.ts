@@ -10,6 +10,7 @@ import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
+import type { RoutesCache } from '../../../libs/model/routes/routes-cache.ts';
 import type { AuthoritySource } from '../../../libs/transport/rpc/channel.ts';
 import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 import type { ServiceContext } from '../../../libs/transport/service/service.ts';
@@ -24,6 +25,8 @@ export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'>
   readonly joinToken: string;
   /** For a machine that has been enrolled: calls as its node. */
   readonly nodeApi?: Channel;
+  /** Those of a router in the same process. */
+  readonly routes?: RoutesCache;
 };
 
 /** The machine in Kubernetes' words, which are Go's. */

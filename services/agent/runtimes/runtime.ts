@@ -6,6 +6,7 @@ import type { Service, ServicePort } from '../../../gen/berth/v1/network_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { TerminalSize } from '../../../gen/berth/v1/pod_service_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
+import type { RoutesCache } from '../../../libs/model/routes/routes-cache.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { HostFeature } from '../settings.ts';
@@ -39,11 +40,13 @@ export interface RuntimeContext {
   readonly containers?: ContainerContext;
 }
 
-interface ContainerContext {
+export interface ContainerContext {
   /** "auto", "off" or a socket. */
   readonly engine: string;
   readonly names: 'auto' | 'off';
-  /** For following the routes. */
+  /** The process's copy, if it has one. */
+  readonly routes?: RoutesCache;
+  /** For following the routes otherwise. */
   readonly bus: Bus;
   readonly api: Channel;
 }

@@ -129,6 +129,32 @@ describe.skipIf(notIsolated)("a machine's pod network", () => {
     expect(await after.reserve('n1', 'web')).toBe('10.64.9.2');
   });
 
+  test('serves its pods after it is turned off, takes no more, and goes with the last', async () => {
+    const { machine, start } = await setUp();
+    const untouched = await configurationOf(machine);
+    const on = start();
+    await on.publish(networkEntry({ inUse: true }), ...NODES);
+    await on.open('n1');
+    await on.open('n2');
+    const web = await on.addPod('n2', 'web');
+    await on.kill();
+
+    const off = start();
+    await off.openTurnedOff('n2');
+    expect(await off.takesPods('n2')).toBe(false);
+    expect(await off.status('n2')).toMatchObject({ subnet: '10.64.2.0/24', problems: ['--pod-network is off'] });
+    expect(await sh(machine, 'ss -Hlun')).toContain('10.64.1.1:253');
+    // It still follows the cluster, which has deleted the machine's first node.
+    await off.publish(networkEntry({ inUse: true }), NODES[1]);
+    await expect.poll(() => sh(machine, 'ss -Hlun')).toContain('10.64.2.1:253');
+    await web.listen(80);
+    expect(await machine.dial(web.address, 80)).toBe('web 10.64.2.1');
+
+    await off.call('n2', 'release', 'web');
+    await expect.poll(() => configurationOf(machine)).toBe(untouched);
+    await expect.poll(() => off.status('n2')).toMatchObject({ lacking: '--pod-network is off', subnet: '' });
+  });
+
   test('has one owner, and gives way to a route of the machine', async () => {
     const { machine, home, start } = await setUp();
     await machine.ip('route add 0.0.0.0/1 dev lo', 'route add 10.96.3.0/24 dev lo table 52');

@@ -66,6 +66,7 @@ export function startRunner(machine: Namespace, { home, address }: { home: strin
     attach,
     publish: (...entries: Entry[]) => ask('publish', entries),
     open: (node: string, ownHome = home) => ask('open', node, { home: ownHome, address }),
+    openTurnedOff: (node: string) => ask('open', node, { home, address, settings: { podNetwork: 'off' } }),
     takesPods: (node: string) => ask<boolean>('takesPods', node),
     status: async (node: string) => (await ask<{ status?: NodeNetwork }>('call', node, 'describe')).status,
     call: (node: string, method: 'detach' | 'release' | 'retain' | 'close', ...args: unknown[]) =>

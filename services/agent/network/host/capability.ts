@@ -3,7 +3,6 @@ import { isIPv4 } from 'node:net';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
 import { findEngine } from '../../runtimes/container/engine/discovery.ts';
-import type { AgentSettings } from '../../settings.ts';
 import { namesIn } from '../../system/paths.ts';
 import { findProgram, IS_ROOT, runTool, SH, SYSTEM_PATH } from '../../system/shell.ts';
 
@@ -28,8 +27,7 @@ function failureOf(script: string): Promise<string | undefined> {
 }
 
 /** What rules the pod network out, as far as can be told without running anything. */
-export function evidentLacking({ podNetwork }: Pick<AgentSettings, 'podNetwork'>, address: string): string | undefined {
-  if (podNetwork === 'off') return '--pod-network is off';
+export function evidentLacking(address: string): string | undefined {
   if (process.platform !== 'linux') return 'the machine does not run Linux';
   if (!IS_ROOT) return 'Berth does not run as root';
   if (!isIPv4(address)) return `the node's address, ${address}, is not an IPv4 address`;

@@ -82,7 +82,8 @@ export function createHostPortsMode(
     const { containers, folder, log } = context;
     assert(containers, 'a node that only stops its pods serves them nothing');
     const { bus, api } = containers;
-    const routes = await openRoutesCache({ bus, channel: api, file: join(folder, 'routes'), log });
+    const routes =
+      containers.routes ?? (await openRoutesCache({ bus, channel: api, file: join(folder, 'routes'), log }));
     const access = createAccess(routes);
     stopped = Promise.all([routes.run(closing.signal), access.run(closing.signal)]);
     await settlesWithin(FIRST_ROUTES_WAIT_MS, routes.loaded);
