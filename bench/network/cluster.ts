@@ -1,6 +1,7 @@
-import { mkdir, symlink } from 'node:fs/promises';
+import { mkdir, readFile, symlink } from 'node:fs/promises';
 import { delimiter, join } from 'node:path';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
 import { type BerthClient, connect } from '../../libs/client/berth/client.ts';
 import { parseObjects } from '../../libs/decisions/manifest/read.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
@@ -37,7 +38,7 @@ export interface Cluster {
   readonly serviceAddress: string;
   apply(...manifests: object[]): Promise<unknown>;
   join(name: string, ...flags: string[]): Promise<unknown>;
-  /** Times it from the apply call until the stored status says that its process runs. */
+  /** Times it from the apply call until the stored status names its process, and that runs the pod's program. */
   runPod(metadata: PodMetadata, node: string): Promise<{ pod: Pod; pid: number; ms: number }>;
 }
 
@@ -77,7 +78,10 @@ async function runPod(client: BerthClient, metadata: PodMetadata, node: string):
     }
     pod = changes.at(-1)?.object ?? pod;
     const pid = pod?.status?.containerStatuses[0]?.pid;
-    if (pod && pid) return { pod, pid, ms: performance.now() - startMs };
+    if (!pod || !pid) continue;
+    // The process has its id before it has entered the pod's network.
+    while ((await readFile(`/proc/${pid}/comm`, 'utf8')) !== 'sleep\n') await sleep(1);
+    return { pod, pid, ms: performance.now() - startMs };
   }
   throw new Error(`${name} did not start: ${JSON.stringify(pod?.status?.conditions.map(({ message }) => message))}`);
 }
