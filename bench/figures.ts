@@ -25,7 +25,7 @@ export function showSpread(samples: readonly number[], unit = ''): string {
 }
 
 export function formatFigure({ name, unit, samples }: Figure): string {
-  return `${name.padEnd(52)}${showSpread(samples, unit)}, of ${samples.length}`;
+  return `${name.padEnd(51)} ${showSpread(samples, unit)}, of ${samples.length}`;
 }
 
 export async function repeat<Result>(times: number, measure: () => Promise<Result>): Promise<Result[]> {

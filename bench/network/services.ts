@@ -13,10 +13,12 @@ const SERVICES_PER_APPLY = 200;
 const POLL_MS = 500;
 const WAIT_MAX_MS = 120_000;
 
-/** It has one to three ports. Its endpoints are at the end of the pod range, where no pod is, and nothing dials them. */
+const portsOf = (index: number): object[] => PORTS.slice(0, 1 + (index % PORTS.length));
+
+/** A Service's endpoints are at the end of the pod range, where no pod is, and nothing dials them. */
 function manifestsOf(index: number, podRange: Cidr): object[] {
   const name = `service-${index}`;
-  const ports = PORTS.slice(0, 1 + (index % PORTS.length));
+  const ports = portsOf(index);
   const endpoints = Array.from({ length: ENDPOINTS }, (_, each) => ({
     addresses: [addressAt(podRange, podRange.size - 2 - index * ENDPOINTS - each)],
   }));
@@ -25,6 +27,14 @@ function manifestsOf(index: number, podRange: Cidr): object[] {
     { apiVersion: 'v1', kind: 'Service', metadata: { name }, spec: { ports } },
     { apiVersion: 'discovery.k8s.io/v1', kind: 'EndpointSlice', metadata, addressType: 'IPv4', ports, endpoints },
   ];
+}
+
+async function until(condition: () => Promise<boolean>): Promise<void> {
+  const endMs = performance.now() + WAIT_MAX_MS;
+  while (!(await condition())) {
+    if (performance.now() > endMs) throw new Error("the Services did not all reach the worker's rules");
+    await sleep(POLL_MS);
+  }
 }
 
 /** Resolves once the worker's kernel has every endpoint. */
@@ -36,9 +46,11 @@ export async function addServices({ client, apply, worker }: Cluster, count: num
   const wanted = Array.from({ length: count * ENDPOINTS }, (_, index) =>
     addressAt(podRange, podRange.size - 2 - index),
   );
-  for (const startMs = performance.now(); performance.now() - startMs < WAIT_MAX_MS; await sleep(POLL_MS)) {
+  // nft begins a listing again at each change, so the whole table is listed only once its chains are there.
+  const portCount = Array.from({ length: count }, (_, index) => portsOf(index)).flat().length;
+  await until(async () => (await worker.nft('list chains')).split('chain service-').length > portCount);
+  await until(async () => {
     const found = new Set((await worker.nft('list table inet berth')).match(/\d+\.\d+\.\d+\.\d+/g));
-    if (wanted.every((address) => found.has(address))) return;
-  }
-  throw new Error("the Services did not all reach the worker's rules");
+    return wanted.every((address) => found.has(address));
+  });
 }
