@@ -3,7 +3,7 @@
 import { Session } from 'node:inspector';
 
 const CHECK_INTERVAL_MS = 2_000;
-const GROWTH_MIN_BYTES = 3 * 2 ** 20;
+const GROWTH_MIN_BYTES = 2 * 2 ** 20;
 /** A trim pauses the process, so it is left until the event loop is less busy than this. */
 const IDLE_UTILIZATION = 0.05;
 /** The next trim waits this many times the CPU time of the last. */

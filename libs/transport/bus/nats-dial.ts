@@ -1,7 +1,8 @@
 import { checkServerIdentity, type ConnectionOptions as TlsOptions } from 'node:tls';
-import { type ConnectionOptions, connect, ErrorCode, jwtAuthenticator, type NatsConnection, NatsError } from 'nats';
+import { type ConnectionOptions, connect, ErrorCode, type NatsConnection, NatsError } from 'nats';
 import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
 import type { NatsServer } from './nats-address.ts';
+import { signNonce } from './nats-jwt.ts';
 
 const DIAL_TIMEOUT_MS = 5_000;
 /** A frozen server is abandoned within 4 s. Several pings must fail, so that one local stall is not blamed on it. */
@@ -55,7 +56,7 @@ export async function dialNats(server: NatsServer, { authority, credential }: Bu
   const authenticator: ConnectionOptions['authenticator'] = (nonce) => {
     if (!nonce || !credential) return undefined;
     usedCredential = true;
-    return jwtAuthenticator(credential.jwt, Buffer.from(credential.seed))(nonce);
+    return { jwt: credential.jwt, ...signNonce(credential.seed, nonce) };
   };
 
   let failure: unknown;

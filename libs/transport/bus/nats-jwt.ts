@@ -22,6 +22,12 @@ export function natsKeyFrom(role: 'Operator' | 'Account' | 'User', bytes: Buffer
   };
 }
 
+/** Proves a user's seed to a server. NATS's library would sign in JavaScript, which takes more time and memory. */
+export function signNonce(seed: string, nonce: string | undefined): { nkey: string; sig: string } {
+  const { id, privateKey } = natsKeyFrom('User', Buffer.from(Codec.decodeSeed(Buffer.from(seed)).buf));
+  return { nkey: id, sig: nonce ? sign(null, Buffer.from(nonce), privateKey).toString('base64') : '' };
+}
+
 export interface Claims {
   readonly sub: string;
   readonly name: string;
