@@ -18,6 +18,8 @@ spec:
         - name: berth
           env:
             - { name: BERTH_CONTAINER_ENGINE, value: /run/engine/podman.sock }
+            # The machine's links, routes and firewall are Kubernetes' to manage.
+            - { name: BERTH_POD_NETWORK, value: "off" }
           securityContext:
             $patch: replace
             privileged: true

@@ -33,7 +33,7 @@ function unsupportedRows() {
     [...new Set(Object.values(policies))].map((policy) => {
       const names = Object.keys(policies).filter((name) => policies[name] === policy);
       const unless = policy.harmless === undefined ? '' : `, unless \`${policy.harmless}\``;
-      const unsafe = policy.unsafe ? '; refused if [private](networking.md#annotations)' : '';
+      const unsafe = policy.unsafe ? '; refused if [private](router.md#annotations)' : '';
       return `| ${message} | ${code(names)} | ${ACTIONS[policy.action]}${unless}${unsafe} | ${policy.reason} |`;
     }),
   );
