@@ -121,7 +121,8 @@ describe.skipIf(await lacks('nats'))('a cluster with a second api and a standby 
     expect(await second.get('/readyz')).toBe('200 ready\napi: at work\n');
     const { code, stdout } = await berth('doctor', '-o', 'json');
     const { healthy, cluster } = JSON.parse(stdout);
-    expect([code, healthy, cluster.filter(({ status }) => status !== 'ok')]).toEqual([0, true, []]);
+    const hostPorts = { check: 'network', status: 'note', message: expect.stringMatching(/^host ports on /), fix: '' };
+    expect([code, healthy, cluster.filter(({ status }) => status !== 'ok')]).toEqual([0, true, [hostPorts]]);
     expect(cluster).toContainEqual({ check: 'nodes', status: 'ok', message: '1 of 1 node ready', fix: '' });
   });
 
