@@ -22,7 +22,7 @@ test.each([
   [{ podRange: '10.0.0.1/16' }, /as 10.0.0.0.16 does/],
   [{ podRange: '127.8.0.0/16' }, /loopback/],
   [{ podRange: '169.0.0.0/8' }, /link-local/],
-  [{ serviceRange: '240.1.0.0/16' }, /aliases/],
+  [{ serviceRange: '240.1.0.0/16' }, /reserved addresses, 240/],
   [{ serviceRange: '10.0.0.0/28' }, /^serviceRange,must have a prefix/],
   [{ podRange: '10.0.0.0/8', serviceRange: '10.96.0.0/16' }, /overlaps the pod range/],
   [{ podRange: '10.0.0.0/25', subnetPrefixLength: 24 }, /^subnetPrefixLength,makes a subnet larger/],

@@ -11,7 +11,8 @@ import {
   parseCidr,
   tryParseCidr,
 } from '../../basics/net/ipv4.ts';
-import { ALIAS_RANGE, FIRST_POD_OFFSET } from './addresses.ts';
+import { FIRST_POD_OFFSET } from './addresses.ts';
+import { SPECIAL_RANGES } from './special-ranges.ts';
 
 export type Ranges = Pick<NetworkSpec, 'podRange' | 'serviceRange' | 'subnetPrefixLength'>;
 
@@ -25,15 +26,6 @@ const PREFIX_LENGTHS = {
   subnetPrefixLength: { min: 16, max: 28 },
 };
 
-const RESERVED: readonly [name: string, range: Cidr][] = [
-  ['the unspecified addresses', parseCidr('0.0.0.0/8')],
-  ['loopback', parseCidr('127.0.0.0/8')],
-  ['the link-local addresses', parseCidr('169.254.0.0/16')],
-  ['multicast', parseCidr('224.0.0.0/4')],
-  ["Berth's aliases", ALIAS_RANGE],
-  ['the reserved addresses', parseCidr('248.0.0.0/5')],
-];
-
 /** In order of preference. Each pod range has subnets for 8,192 nodes, and overlaps none of the service ranges. */
 const USUAL_POD_RANGES = ['10.192.0.0/11', '10.160.0.0/11', '10.32.0.0/11', '100.96.0.0/11'];
 const USUAL_SERVICE_RANGES = [
@@ -41,14 +33,14 @@ const USUAL_SERVICE_RANGES = [
   ...Array.from({ length: 16 }, (_, index) => `100.${80 + index}.0.0/16`),
 ];
 
-export function whyBadRange(field: 'podRange' | 'serviceRange', text: string): string | undefined {
+function whyBadRange(field: 'podRange' | 'serviceRange', text: string): string | undefined {
   const range = tryParseCidr(text);
   if (range === undefined) return 'must be an IPv4 range, such as 10.192.0.0/16';
   const { min, max } = PREFIX_LENGTHS[field];
   if (range.prefixLength < min || range.prefixLength > max) return `must have a prefix of /${min} to /${max}`;
   if (formatCidr(range) !== text) return `must start at its first address, as ${formatCidr(range)} does`;
-  const reserved = RESERVED.find(([, each]) => overlaps(each, range));
-  return reserved && `overlaps ${reserved[0]}, ${formatCidr(reserved[1])}`;
+  const special = SPECIAL_RANGES.find((each) => overlaps(each.range, range));
+  return special && `overlaps the ${special.name} addresses, ${formatCidr(special.range)}`;
 }
 
 function whyBadSubnets(length: number, podRange: Cidr | undefined): string | undefined {
