@@ -6,12 +6,14 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { canHaveNetwork, isMachine } from '../../libs/model/network/node-network.ts';
 import { subnetsOf } from '../../libs/model/network/ranges.ts';
 import {
+  GIVE_ROUTABLE_ADDRESS,
   isNodeReady,
   OPEN_OVERLAY_PORTS,
   problemsOf,
   readyMembersOf,
   transportOf,
   unreachablePairs,
+  unroutableMachines,
 } from '../../libs/model/network/transports.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
@@ -50,14 +52,20 @@ function withoutSubnets(machines: readonly Node[], network: Network): Node[] {
   return machines.filter((node) => canHaveNetwork(node) && transportOf(node, network).via === 'host ports');
 }
 
-function whyRangeIsTooSmall(machines: readonly Node[], { spec }: Network): string | undefined {
+/** The failures that are plain before any node has tried its peers. */
+function evidentFailures(machines: readonly Node[], network: Network): string[] {
+  const { spec } = network;
   const [needed, count] = [machines.filter(canHaveNetwork).length, spec ? subnetsOf(spec).count : 0];
-  return needed > count ? `${spec?.podRange} has ${counted(count, 'subnet')}, for ${needed} nodes` : undefined;
+  if (needed > count) {
+    return [`${spec?.podRange} has ${counted(count, 'subnet')}, for ${needed} nodes; give a larger --pod-range`];
+  }
+  const unroutable = unroutableMachines(machines, network);
+  return unroutable.length > 0 ? [...firstOf(unroutable), GIVE_ROUTABLE_ADDRESS] : [];
 }
 
 /** Also true if they never will. */
 export function haveSubnets(machines: readonly Node[], network: Network): boolean {
-  return withoutSubnets(machines, network).length === 0 || whyRangeIsTooSmall(machines, network) !== undefined;
+  return withoutSubnets(machines, network).length === 0 || evidentFailures(machines, network).length > 0;
 }
 
 const hasChecked = (node: Node, network: Network): boolean =>
@@ -65,14 +73,14 @@ const hasChecked = (node: Node, network: Network): boolean =>
 
 /** Also true if their answers no longer matter. */
 export function haveChecked(machines: readonly Node[], network: Network): boolean {
-  if (whyRangeIsTooSmall(machines, network)) return true;
+  if (evidentFailures(machines, network).length > 0) return true;
   return machines.every((node) => !canHaveNetwork(node) || !isNodeReady(node) || hasChecked(node, network));
 }
 
 /** Why the pod network must not be enabled, a line for each cause. */
 export function failuresOf(machines: readonly Node[], network: Network): string[] {
-  const tooSmall = whyRangeIsTooSmall(machines, network);
-  if (tooSmall) return [`${tooSmall}; give a larger --pod-range`];
+  const evident = evidentFailures(machines, network);
+  if (evident.length > 0) return evident;
   const unassigned = withoutSubnets(machines, network);
   if (unassigned.length > 0) return [`${namesOf(unassigned)} got no subnet in time; see "berth doctor"`];
   const members = readyMembersOf(machines, network);

@@ -29,14 +29,15 @@ async function startUpgraded() {
 
   const answers: Record<string, object | undefined> = { a: {}, b: {} };
   const reported: Record<string, object> = { a: {}, b: {} };
+  const addresses = { a: '192.0.2.1', b: '192.0.2.2', old: '192.0.2.3' };
   const networks = await following(store.informer(kinds.Network));
   function offer(): void {
     const { spec, metadata } = networks.items.get('default') ?? {};
-    for (const [index, name] of names.entries()) {
+    for (const name of names) {
       if (spec?.mode === 'Checking' && answers[name] && reported[name].checkedGeneration !== metadata.generation) {
         reported[name] = { ...answers[name], checkedGeneration: metadata.generation };
       }
-      const status = { nodeInfo: {}, addresses: [{ address: `192.0.2.${index + 1}` }], network: reported[name] };
+      const status = { nodeInfo: {}, addresses: [{ address: addresses[name] }], network: reported[name] };
       const description = toBinary(NodeDescriptionSchema, { status });
       context.bus.publish(subjects.offer(LOCAL_CLUSTER, name), toBinary(OfferSchema, { description }));
     }
@@ -45,11 +46,19 @@ async function startUpgraded() {
   offer();
   await expect.poll(async () => (await client.list(kinds.Node)).every(({ status }) => status)).toBe(true);
   const spec = async () => (await client.get(kinds.Network, 'default'))?.spec;
-  return { store, client, answers, printed, spec };
+  async function setAddress(name: string, address: string): Promise<void> {
+    addresses[name] = address;
+    offer();
+    await expect.poll(async () => (await client.get(kinds.Node, name)).status.addresses[0].address).toBe(address);
+  }
+  return { store, client, answers, printed, spec, setAddress };
 }
 
 test('the pod network is enabled only once the nodes reach each other, and a failure puts things back', async () => {
-  const { store, client, answers, printed, spec } = await startUpgraded();
+  const { store, client, answers, printed, spec, setAddress } = await startUpgraded();
+  await setAddress('old', 'old.example');
+  await expect(enable(client, PATIENTLY)).rejects.toThrow(/cannot reach old or its pods: .* not an IPv4/);
+  await setAddress('old', '192.0.2.3');
   answers.a = { unreachable: ['b'] };
   await expect(enable(client, PATIENTLY)).rejects.toThrow(/a cannot reach b\n.*7471.*7472/);
   expect(await spec()).toBeUndefined();

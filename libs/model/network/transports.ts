@@ -1,11 +1,14 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Network } from '../../../gen/berth/v1/pod_network_pb.ts';
+import { contains, parseCidr } from '../../basics/net/ipv4.ts';
 import { nodeHealth } from '../health/fleet-health.ts';
 import { metaOf } from '../resources/metadata.ts';
-import { whyMachineLacksNetwork } from './node-network.ts';
-import { subnetsOf } from './ranges.ts';
+import { canHaveNetwork, ipv4AddressOf, whyMachineLacksNetwork } from './node-network.ts';
+import { type Ranges, subnetsOf } from './ranges.ts';
+import { specialRangeOf } from './special-ranges.ts';
 
 export const OPEN_OVERLAY_PORTS = 'open UDP ports 7471 (WireGuard) and 7472 (VXLAN) between the nodes';
+export const GIVE_ROUTABLE_ADDRESS = 'give each node an IPv4 --node-address outside the pod and service ranges';
 
 /** How other machines reach a machine's pods. Two machines use WireGuard only if both can. */
 export interface Transport {
@@ -22,6 +25,26 @@ export function transportOf({ spec, status }: Node, network: Network | undefined
   if (!subnetsOf(network.spec).has(spec?.podCidr ?? '')) return onHostPorts('it has not been given a subnet');
   if (status?.network?.wireguardKey) return { via: 'WireGuard', why: '' };
   return { via: 'VXLAN', why: status?.network?.wireguardLacking || 'it has no WireGuard key' };
+}
+
+/** Why the pod network's rules cannot lead to the node's own address, and so to the pods on its host ports. */
+export function whyUnroutable({ status }: Node, { podRange, serviceRange }: Ranges): string | undefined {
+  const address = ipv4AddressOf(status);
+  if (address === '') return 'its address is not an IPv4 address';
+  const special = specialRangeOf(address);
+  // Loopback is the address of a machine that is the whole cluster.
+  if (special && special !== 'loopback') return `its address, ${address}, is ${special}`;
+  const range = [podRange, serviceRange].find((each) => contains(parseCidr(each), address));
+  return range && `its address, ${address}, is in the pod network's range ${range}`;
+}
+
+/** A sentence for each machine that pods on the pod network could not reach. Empty if no machine can have such pods. */
+export function unroutableMachines(machines: readonly Node[], { spec }: Network): string[] {
+  if (spec === undefined || !machines.some(canHaveNetwork)) return [];
+  return machines.flatMap((node) => {
+    const why = whyUnroutable(node, spec);
+    return why ? `the pod network cannot reach ${metaOf(node).name} or its pods: ${why}` : [];
+  });
 }
 
 export const isNodeReady = (node: Node): boolean => nodeHealth(node).state === 'healthy';

@@ -9,12 +9,14 @@ import { policySelecting } from '../../../libs/model/network/needs.ts';
 import { canHaveNetwork, ipv4AddressOf, isMachine } from '../../../libs/model/network/node-network.ts';
 import { subnetsOf } from '../../../libs/model/network/ranges.ts';
 import {
+  GIVE_ROUTABLE_ADDRESS,
   OPEN_OVERLAY_PORTS,
   problemsOf,
   readyMembersOf,
   type Transport,
   transportOf,
   unreachablePairs,
+  unroutableMachines,
 } from '../../../libs/model/network/transports.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -43,6 +45,7 @@ function checkTransports(machines: readonly Node[], network: Network): DoctorFin
   const encrypt =
     'give it a kernel with WireGuard and the "wg" program, unless you trust the network between the nodes';
   return [
+    ...unroutableMachines(machines, network).map((line) => failure(line, GIVE_ROUTABLE_ADDRESS)),
     ...(encrypted.length > 0 ? [ok(`WireGuard on ${counted(encrypted.length, 'node')}`)] : []),
     ...namesByCause(machines, network, 'VXLAN').map(([why, names]) =>
       crossesMachines

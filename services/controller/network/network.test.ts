@@ -92,6 +92,7 @@ test("nodes get subnets, and the routes and doctor follow the network's state", 
   await join('old', '192.0.2.4');
   await expect.poll(subnets).toEqual({ a: '10.192.0.0/24', c: '10.192.1.0/24', old: '' });
   expect(routes.network().publishesPorts).toBe(true);
+  expect(await doctor()).toContainEqual(expect.stringMatching(/^failure: .* reach claims-a-pod .* 10.192.0.0.23$/));
 
   const urls = ['https://192.0.2.9:7402', 'https://localhost', 'http://[fd00::1]:7402'];
   await store.write([put(HTTP_ADDRESSES, toBinary(HttpAddressesSchema, { urls }))]);
