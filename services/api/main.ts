@@ -93,7 +93,8 @@ export async function start(
     audit,
     caches,
     retries: createKeyedLimiter(1),
-    completeRanges: async (given) => withDefaultRanges(mergeRanges(given, values), await readRoutedRanges()),
+    completeRanges: async (given, avoided) =>
+      withDefaultRanges(mergeRanges(given, values), [...avoided, ...(await readRoutedRanges())]),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);

@@ -58,7 +58,9 @@ test('the pod network is enabled only once the nodes reach each other, and a fai
   const { store, client, answers, printed, spec, setAddress } = await startUpgraded();
   await setAddress('old', 'old.example');
   await expect(enable(client, PATIENTLY)).rejects.toThrow(/cannot reach old or its pods: .* not an IPv4/);
-  await setAddress('old', '192.0.2.3');
+  await setAddress('old', '10.200.0.7');
+  await expect(enable(client, { ...PATIENTLY, podRange: '10.200.0.0/16' })).rejects.toThrow('the address of node old');
+  // The default ranges keep clear of that node, so the next attempt gets as far as the check.
   answers.a = { unreachable: ['b'] };
   await expect(enable(client, PATIENTLY)).rejects.toThrow(/a cannot reach b\n.*7471.*7472/);
   expect(await spec()).toBeUndefined();

@@ -1,6 +1,7 @@
 // What the resource core gives to a kind's definition during a write or a deletion.
 
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import type { Cidr } from '../../basics/net/ipv4.ts';
 import type { Ranges } from '../../model/network/ranges.ts';
 import type { Field } from '../../model/resources/field.ts';
 import type { AnyObject, Kind, ObjectOf } from '../../model/resources/kinds.ts';
@@ -41,8 +42,8 @@ export interface WriteRequest extends KindCaches {
   plans(): Promise<Plans>;
   /** The tenant that owns the draft's namespace. Empty for one of the administrators' namespaces. */
   tenantOf(draft: Draft): string;
-  /** Fills in a new Network's ranges, from this server's settings or else around its routes. */
-  completeRanges(given: Ranges): Promise<Ranges>;
+  /** Fills in a new Network's ranges, from this server's settings or else around its routes and `avoided`. */
+  completeRanges(given: Ranges, avoided: readonly Cidr[]): Promise<Ranges>;
 }
 
 export interface DeletionOptions {

@@ -33,7 +33,7 @@ async function checkSameCluster(home: string, store: Store): Promise<void> {
 /** One transaction makes both, so only a new cluster gets a Network: any other has the namespace already. */
 export async function ensureFirstObjects(home: string, { store, completeRanges }: Api): Promise<void> {
   const namespace = create(NamespaceSchema, { metadata: newMetadata({ name: DEFAULT_NAMESPACE }) });
-  const ranges = await completeRanges(create(NetworkSpecSchema));
+  const ranges = await completeRanges(create(NetworkSpecSchema), []);
   const metadata = newMetadata({ name: NETWORK_NAME });
   const network = create(NetworkSchema, { metadata, spec: { mode: 'Enabled', ...ranges } });
   await store.commit([[putObject(namespace), putObject(network)]]);

@@ -2,10 +2,12 @@ import type { Network, NetworkSpec } from '../../../../gen/berth/v1/pod_network_
 import { PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { fromBinary } from '../../../basics/codec/codec.ts';
 import { BerthError } from '../../../basics/errors/berth-error.ts';
+import { contains, parseCidr } from '../../../basics/net/ipv4.ts';
 import { networkHealth } from '../../../model/health/network-health.ts';
 import { NETWORK_NAME } from '../../../model/network/addresses.ts';
 import { holdsPodAddress, serviceNeedsNetwork } from '../../../model/network/needs.ts';
-import { faultsIn, mergeRanges, RANGE_FIELDS } from '../../../model/network/ranges.ts';
+import { ipv4AddressOf, isMachine } from '../../../model/network/node-network.ts';
+import { faultsIn, mergeRanges, RANGE_FIELDS, type Ranges } from '../../../model/network/ranges.ts';
 import { PODS, parseRecordKey } from '../../../model/pods/pod-record.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
@@ -51,18 +53,37 @@ async function findPodOnNetwork(store: Store): Promise<string | undefined> {
   return undefined;
 }
 
+/** The machines' IPv4 addresses, each with its node's name. */
+async function readNodeAddresses(store: Store): Promise<{ name: string; address: string }[]> {
+  const machines = (await listAll(store, kinds.Node)).filter(isMachine);
+  return machines
+    .map((node) => ({ name: metaOf(node).name, address: ipv4AddressOf(node.status) }))
+    .filter(({ address }) => address !== '');
+}
+
 async function admitRanges({ object: { spec }, existing, root }: Draft<Network>, request: WriteRequest): Promise<void> {
   if (spec === undefined || root.isRefused) return;
+  const field = root.at('spec');
+  const isChanged = (name: keyof Ranges): boolean => spec[name] !== existing?.spec?.[name];
+  if (!RANGE_FIELDS.some(isChanged)) return;
+  const nodes = await readNodeAddresses(request.store);
   if (existing === undefined) {
-    Object.assign(spec, await request.completeRanges(spec));
-    return checkRanges(spec, root.at('spec'));
+    const avoided = nodes.map(({ address }) => parseCidr(`${address}/32`));
+    Object.assign(spec, await request.completeRanges(spec, avoided));
+    checkRanges(spec, field);
   }
-  const changed = RANGE_FIELDS.filter((name) => spec[name] !== existing.spec?.[name]);
-  const pod = changed.length > 0 && (await findPodOnNetwork(request.store));
+  // Machines route these ranges into the pod network, so they would lose such a node altogether.
+  for (const name of (['podRange', 'serviceRange'] as const).filter(isChanged)) {
+    const range = parseCidr(spec[name]);
+    const node = nodes.find(({ address }) => contains(range, address));
+    if (node) field.at(name).refuse(`${spec[name]} holds ${node.address}, the address of node ${node.name}`);
+  }
+  const pod = existing && (await findPodOnNetwork(request.store));
   if (!pod) return;
   const advice = 'run "berth network disable", and replace the pods that are on it';
-  for (const name of changed)
-    root.at('spec').at(name).refuse(`cannot change while pod ${pod} is on the network; ${advice}`);
+  for (const name of RANGE_FIELDS.filter(isChanged)) {
+    field.at(name).refuse(`cannot change while pod ${pod} is on the network; ${advice}`);
+  }
 }
 
 async function whyUndeletable({ spec }: Network, { store, deletes }: DeletionRequest): Promise<string | undefined> {
