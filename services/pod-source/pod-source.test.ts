@@ -331,10 +331,18 @@ test("a pod's address on the pod network is taken only from its own node's subne
     status: { podIp, onPodNetwork: true, containerStatuses: [{ ports: [{ podPort: 80 }, { podPort: 70_000 }] }] },
   });
   const pods = [at('a', '10.192.0.2'), at('b', '10.192.1.2')];
-  // The node has no subnet yet, as after a restore, so it is left to report again.
-  report('n1', { pods }).catch(() => {});
+  // Without a Network the node will never get a subnet, so the report is taken at once.
+  await report('n1', { pods });
+  const withoutAddress = (await pod('a'))?.status;
+  expect(withoutAddress).toMatchObject({ podIp: '', onPodNetwork: false });
+
+  // With one it has no subnet yet, as after a restore, so it is left to report again.
+  const spec = { podRange: '10.192.0.0/16', subnetPrefixLength: 24 };
+  const network = create(kinds.Network.schema, { metadata: newMetadata({ name: 'default' }), spec });
+  await store.write([putObject(network)]);
+  report('n1', { pods: pods.map((each) => ({ ...each, status: { ...each.status, message: 'new' } })) }).catch(() => {});
   await report('n2', {});
-  expect((await pod('a'))?.status).toBeUndefined();
+  expect((await pod('a'))?.status).toEqual(withoutAddress);
 
   const node = await store.getObject(kinds.Node, 'n1');
   await store.write([putObject({ ...node, spec: { ...node.spec, podCidr: '10.192.0.0/24' } })]);

@@ -3,13 +3,14 @@
 import type { StatusReport } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
-import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
+import { addressToNumber, cidrAround, contains, formatCidr, parseCidr } from '../../../libs/basics/net/ipv4.ts';
+import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
 import { isPodAddressIn } from '../../../libs/model/network/ranges.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import type { PodSourceContext } from '../context.ts';
 
 /** An IP address or a host's name. */
 const ADDRESS = /^[\w.:%-]{0,253}$/;
-const SUBNET_WAIT_MS = 10_000;
 
 const isPort = (port: number): boolean => port >= 0 && port <= 65_535;
 const isDialable = ({ hostPort, podPort, hostIp }: ContainerPort): boolean =>
@@ -31,21 +32,31 @@ export function keepDialable(status: PodStatus, subnet: string): void {
   }
 }
 
-/**
- * Returns a function that gives the subnet against which to check a report, or undefined if the report should go
- * unanswered for now. After a restore or a rejoin a node reports its pods before the controller has given its subnet back,
- * and it would not repeat a report that was answered.
- */
-export function createSubnetWait({ term, nodes }: PodSourceContext) {
-  const waitingSinceMs = new Map<string, number>();
-  const subnetOf = (node: string): string => nodes.items.get(node)?.spec?.podCidr ?? '';
-  nodes.onChange((name, next) => (next && !subnetOf(name)) || waitingSinceMs.delete(name), term.signal);
+/** Whether the controller is yet to give back the subnet that holds `address`: it is the Network's, and no node has it. */
+async function isUnassigned(address: string, { store, nodes }: PodSourceContext): Promise<boolean> {
+  const ranges = (await store.getObject(kinds.Network, NETWORK_NAME))?.spec;
+  if (ranges === undefined || !contains(parseCidr(ranges.podRange), address)) return false;
+  const subnet = formatCidr(cidrAround(addressToNumber(address), ranges.subnetPrefixLength));
+  return ![...nodes.items.values()].some(({ spec }) => spec?.podCidr === subnet);
+}
 
-  return async (node: string, { pods }: StatusReport): Promise<string | undefined> => {
-    if (!pods.some(({ status }) => isOutside(subnetOf(node), status))) return subnetOf(node);
-    await nodes.catchUp();
-    if (subnetOf(node) !== '' || !nodes.items.has(node)) return subnetOf(node);
-    const sinceMs = getOrAdd(waitingSinceMs, node, () => performance.now());
-    return performance.now() - sinceMs < SUBNET_WAIT_MS ? undefined : '';
-  };
+/**
+ * The subnet against which to check a report, or undefined if the report should go unanswered for now. After a restore
+ * or a rejoin a node reports its pods before the controller has given its subnet back, however long that takes, and it
+ * would not repeat a report that was answered.
+ */
+export async function subnetFor(
+  node: string,
+  { pods }: StatusReport,
+  context: PodSourceContext,
+): Promise<string | undefined> {
+  const { nodes } = context;
+  const subnet = (): string => nodes.items.get(node)?.spec?.podCidr ?? '';
+  const stray = pods.find(({ status }) => isOutside(subnet(), status))?.status;
+  if (stray === undefined) return subnet();
+  await nodes.catchUp();
+  const stored = nodes.items.get(node);
+  if (subnet() !== '' || stored === undefined || stored.status?.network?.lacking) return subnet();
+  // The subnet may arrive during the read of the Network, so it is looked up again.
+  return (await isUnassigned(stray.podIp, context)) ? undefined : subnet();
 }

@@ -13,7 +13,7 @@ import type { PodSourceContext } from '../context.ts';
 import { NO_WRITE } from '../origins/store/pod-writer.ts';
 import { syncMirrorPods } from './mirror-pods.ts';
 import type { PodSnapshotSender } from './pod-snapshots.ts';
-import { createSubnetWait, keepDialable } from './reported-addresses.ts';
+import { keepDialable, subnetFor } from './reported-addresses.ts';
 import { eventsOf } from './status-events.ts';
 import { storeVolumeReports } from './volume-reports.ts';
 
@@ -34,7 +34,6 @@ function writesFor(pod: PodRecord, { status, stopped }: PodReport): Transaction 
 /** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
 export function startStatusReports(context: PodSourceContext, podSnapshots: PodSnapshotSender): void {
   const { term, bus, pods, writer } = context;
-  const subnetFor = createSubnetWait(context);
   const wakeup = createWakeup();
   const waiting: BusMessage[] = [];
   const waitingBySubject = new Map<string, number>();
@@ -71,7 +70,7 @@ export function startStatusReports(context: PodSourceContext, podSnapshots: PodS
       try {
         const report = fromBinary(StatusReportSchema, message.data);
         if (seemsFromEarlierBoot(node, report)) continue;
-        const subnet = await subnetFor(node, report);
+        const subnet = await subnetFor(node, report, context);
         if (subnet === undefined) continue;
         if (report.staticPods && isLatest(node, report)) await syncMirrorPods(node, report.staticPods.pods, context);
         for (const about of report.pods) {
