@@ -9,6 +9,7 @@ import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { HTTP_ADDRESSES } from '../../../libs/model/apps/names.ts';
 import { putBinding, putStatus } from '../../../libs/model/pods/pod-operations.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import { SIMULATED_LABELS } from '../../../libs/model/resources/simulated.ts';
 import { createRouteTable, ROUTES } from '../../../libs/model/routes/route-table.ts';
@@ -62,7 +63,8 @@ test("nodes get subnets, and the routes and doctor follow the network's state", 
 
   fleet.places = false;
   await apply(objectOf(kinds.NetworkPolicy, 'all', { spec: { podSelector: {} } }));
-  const { metadata } = await apply(objectOf(kinds.Pod, 'p', { spec: { containers: [{ name: 'main', image: 'a' }] } }));
+  const spec = { containers: [{ name: 'main', image: 'a' }] };
+  const { metadata } = await apply(objectOf(kinds.Pod, 'p', { spec }, { labels: { app: 'web' } }));
   async function report(status: object) {
     await pods.catchUp();
     await store.write([
@@ -88,10 +90,19 @@ test("nodes get subnets, and the routes and doctor follow the network's state", 
   await remove(kinds.Node, 'b');
   await expect.poll(subnets).toEqual({ a: '10.192.0.0/24', c: '10.192.1.0/24' });
   expect(routes.network().publishesPorts).toBe(false);
+  const web = { selector: { app: 'web' }, ports: [{ port: 80 }], publishNotReadyAddresses: true };
+  await apply(objectOf(kinds.Service, 'web', { spec: web }));
+  await expect.poll(() => routes.endpointsOf('default/web').size).toBe(1);
+  const warnings = async () =>
+    (await listAll(store, kinds.Event))
+      .filter(({ reason }) => reason === 'PortNotDeclared')
+      .map(({ message }) => message);
+  expect(await warnings()).toEqual([]);
   await join('claims-a-pod', '10.192.0.2', { lacking: 'not root' });
   await join('old', '192.0.2.4');
   await expect.poll(subnets).toEqual({ a: '10.192.0.0/24', c: '10.192.1.0/24', old: '' });
   expect(routes.network().publishesPorts).toBe(true);
+  await expect.poll(warnings).toEqual([expect.stringMatching(/port 80, so machines without the pod network/)]);
   expect(await doctor()).toContainEqual(expect.stringMatching(/^failure: .* reach claims-a-pod .* 10.192.0.0.23$/));
 
   const urls = ['https://192.0.2.9:7402', 'https://localhost', 'http://[fd00::1]:7402'];

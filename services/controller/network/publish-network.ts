@@ -17,8 +17,16 @@ import { nodeRouteOf } from './node-route.ts';
 import { publishApi } from './publish-api.ts';
 import { assignedSubnet } from './subnet-plan.ts';
 
-/** Keeps the network's, the nodes' and api's entries in the routes feed. The first are written before it returns. */
-export function publishNetwork(term: Term, context: ControllerContext, write: Publisher['write']): void {
+/**
+ * Keeps the network's, the nodes' and api's entries in the routes feed. The first are written before it returns.
+ * `onPublishesPorts` is given that field of each network entry.
+ */
+export function publishNetwork(
+  term: Term,
+  context: ControllerContext,
+  write: Publisher['write'],
+  onPublishesPorts: (publishes: boolean) => void,
+): void {
   const networks = context.informer(kinds.Network);
   const nodes = context.informer(kinds.Node);
 
@@ -64,6 +72,7 @@ export function publishNetwork(term: Term, context: ControllerContext, write: Pu
       outsideRouters,
     };
     write(routeKeys.network, toBinary(NetworkRouteSchema, route));
+    onPublishesPorts(route.publishesPorts);
   }
 
   function writeNode(name: string): void {

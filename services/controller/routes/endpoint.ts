@@ -16,6 +16,8 @@ interface AddressAndPort {
 interface Listening {
   readonly onPodNetwork?: AddressAndPort;
   readonly onHost?: AddressAndPort;
+  /** The pod does not declare the port, so no node publishes it. */
+  readonly isUnpublishable?: boolean;
 }
 
 /** Whether any Service could send to the pod. */
@@ -26,6 +28,8 @@ export function isAddressable(pod: PodRecord): boolean {
 const nodeAddressOf = ({ status }: PodRecord): string => status?.hostIp || status?.podIp || '';
 const podAddressOf = ({ status }: PodRecord): string =>
   status?.onPodNetwork && isIPv4(status.podIp) ? status.podIp : '';
+
+const targetPortOf = ({ targetPort, port }: ServicePort): string => targetPort || String(port);
 
 /** Published TCP ports come first: an agent of 0.1 takes the first with a number for one. */
 function declaredPorts({ status }: PodRecord): ContainerPort[] {
@@ -44,7 +48,7 @@ function publishedAt({ hostIp, hostPort }: ContainerPort, nodeAddress: string): 
 /** Undefined if the pod would have to declare the port, and does not. */
 function listeningFor(port: ServicePort, pod: PodRecord, ports: readonly ContainerPort[]): Listening | undefined {
   const [podAddress, nodeAddress] = [podAddressOf(pod), nodeAddressOf(pod)];
-  const target = port.targetPort || String(port.port);
+  const target = targetPortOf(port);
   const isTarget = (each: ContainerPort): boolean =>
     protocolOf(each) === protocolOf(port) && (each.name === target || String(each.containerPort) === target);
   // A host process that declares no port listens on its PORT, whatever the Service calls it.
@@ -54,7 +58,7 @@ function listeningFor(port: ServicePort, pod: PodRecord, ports: readonly Contain
     return { onPodNetwork, onHost: publishedAt(found, nodeAddress) };
   }
   if (!/^\d+$/.test(target)) return undefined;
-  if (podAddress) return { onPodNetwork: { address: podAddress, port: Number(target) } };
+  if (podAddress) return { onPodNetwork: { address: podAddress, port: Number(target) }, isUnpublishable: true };
   return pod.spec.hostNetwork ? { onHost: { address: nodeAddress, port: Number(target) } } : undefined;
 }
 
@@ -69,15 +73,22 @@ interface EndpointResult {
   readonly endpoint: Endpoint | undefined;
   /** Target ports that the pod does not declare, and that therefore cannot be reached. */
   readonly undeclared: readonly string[];
+  /** Undeclared TCP ports that only machines with the pod network reach. */
+  readonly unpublishable: readonly string[];
 }
+
+const NOT_READY: EndpointResult = { endpoint: undefined, undeclared: [], unpublishable: [] };
 
 /** The endpoint that an addressable pod gives a Service that selects it. `alias` is called only if it needs one. */
 export function endpointFor(service: Service, pod: PodRecord, alias: () => string): EndpointResult {
-  if (!isReady(pod.status) && !service.spec?.publishNotReadyAddresses) return { endpoint: undefined, undeclared: [] };
+  if (!isReady(pod.status) && !service.spec?.publishNotReadyAddresses) return NOT_READY;
   const ports = declaredPorts(pod);
   const hostname = hostnameUnder(service, pod);
   const served = (service.spec?.ports ?? []).map((port) => ({ port, at: listeningFor(port, pod, ports) }));
-  const undeclared = served.flatMap(({ port, at }) => (at ? [] : port.targetPort || String(port.port)));
+  const undeclared = served.flatMap(({ port, at }) => (at ? [] : targetPortOf(port)));
+  const unpublishable = served.flatMap(({ port, at }) =>
+    at?.isUnpublishable && isTcp(port) ? targetPortOf(port) : [],
+  );
 
   // An endpoint has one address for all its host ports. That is its node's, unless every port names another.
   const published = served.flatMap(({ port, at }) => (isTcp(port) && at?.onHost?.address) || []);
@@ -89,11 +100,13 @@ export function endpointFor(service: Service, pod: PodRecord, alias: () => strin
       endpoint.targets.push(create(TargetSchema, { protocol: protocolOf(port), servicePort: port.port, ...target }));
     if (isTcp(port) && at?.onHost?.address === address) endpoint.hostPorts[port.port] = at.onHost.port;
   }
-  if (served.length > 0 && endpoint.targets.length === 0 && hostname === '') return { endpoint: undefined, undeclared };
+  if (served.length > 0 && endpoint.targets.length === 0 && hostname === '') {
+    return { endpoint: undefined, undeclared, unpublishable };
+  }
 
   const isNamed = hostname !== '' || isHeadless(service);
   if (isNamed) endpoint.podPorts = ports;
   if (pod.spec.hostNetwork && isIPv4(nodeAddressOf(pod))) endpoint.dnsAddress = nodeAddressOf(pod);
   else endpoint.dnsAddress = podAddressOf(pod) || (isNamed ? alias() : '');
-  return { endpoint, undeclared };
+  return { endpoint, undeclared, unpublishable };
 }

@@ -27,6 +27,7 @@ function open() {
       table.apply([{ key, value, revision: 1n, deleted: value === undefined }], false);
     },
     onCountChange() {},
+    onUnpublishablePort() {},
     onUndeclaredPort: (_service, port) => undeclared.push(port),
   });
   return {

@@ -27,6 +27,8 @@ interface RouteBuilderOptions {
   write(key: string, value: Uint8Array | undefined): void;
   onCountChange(service: string): void;
   onUndeclaredPort(service: Service, targetPort: string): void;
+  /** For an undeclared port that the pod network reaches, and no other machine does. */
+  onUnpublishablePort(service: Service, targetPort: string): void;
 }
 
 /** Works out the routes. Each method takes the key of what changed, and looks only at what that can affect. */
@@ -59,10 +61,11 @@ export function createRouteBuilder(options: RouteBuilderOptions): RouteBuilder {
   function endpointOfPod(serviceKey: string, podKey: string): Endpoint | undefined {
     const [service, pod] = [services.get(serviceKey), pods.get(podKey)];
     if (service === undefined || pod === undefined) return undefined;
-    const { endpoint, undeclared } = endpointFor(service, pod, () =>
+    const { endpoint, undeclared, unpublishable } = endpointFor(service, pod, () =>
       aliases.of(aliasName(serviceKey, splitKey(podKey).name)),
     );
     for (const port of undeclared) options.onUndeclaredPort(service, port);
+    for (const port of unpublishable) options.onUnpublishablePort(service, port);
     return endpoint;
   }
 

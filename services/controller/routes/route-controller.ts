@@ -56,6 +56,14 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   const publisher = createPublisher(context.bus, term);
   const statuses = createStatusQueue(term, context, (key) => builder.endpointCount(key));
   const recount = (key: string): void => statuses.addAfter(key, STATUS_DELAY_MS);
+  /** Some node or router lacks the pod network. */
+  let publishesPorts = false;
+
+  function warnOfPort(service: Service, port: string, effect: string): void {
+    const message = `a selected pod does not declare port ${port}, so ${effect}; add it to the container's ports`;
+    context.record(service, { type: 'Warning', reason: 'PortNotDeclared', message });
+  }
+
   const builder = createRouteBuilder({
     pods: pods.pods,
     services: services.items,
@@ -69,12 +77,10 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
     serviceRange: () => serviceRangeOf(networks.items.get(NETWORK_NAME)),
     write: publisher.write,
     onCountChange: recount,
-    onUndeclaredPort: (service, port) =>
-      context.record(service, {
-        type: 'Warning',
-        reason: 'PortNotDeclared',
-        message: `a selected pod does not declare port ${port}, so it gets no traffic there; add it to the container's ports`,
-      }),
+    onUndeclaredPort: (service, port) => warnOfPort(service, port, 'it gets no traffic there'),
+    onUnpublishablePort(service, port) {
+      if (publishesPorts) warnOfPort(service, port, 'machines without the pod network cannot reach it there');
+    },
   });
 
   const serviceChanged = (key: string, next?: Service, previous?: Service): void => {
@@ -112,7 +118,12 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   for (const name of namespaces.items.keys()) namespaceChanged(name);
   namespaces.onChange(namespaceChanged, term.signal);
 
-  publishNetwork(term, context, publisher.write);
+  publishNetwork(term, context, publisher.write, (publishes) => {
+    const begins = publishes && !publishesPorts;
+    publishesPorts = publishes;
+    // No route changes, but undeclared ports now need their warnings.
+    if (begins) for (const key of services.items.keys()) builder.endpointsChanged(key);
+  });
   publishPolicies(term, context, publisher.write);
 
   const source = publisher.open();
