@@ -5,7 +5,7 @@ import { addToGroup } from '../../../libs/basics/collections/maps.ts';
 import { networkHealth } from '../../../libs/model/health/network-health.ts';
 import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
 import { isAddonPod, joinsPodNetwork } from '../../../libs/model/network/joins.ts';
-import { policySelecting } from '../../../libs/model/network/needs.ts';
+import { confinesTenants, policySelecting } from '../../../libs/model/network/needs.ts';
 import { canHaveNetwork, ipv4AddressOf, isMachine } from '../../../libs/model/network/node-network.ts';
 import { subnetsOf } from '../../../libs/model/network/ranges.ts';
 import {
@@ -94,15 +94,21 @@ export function checkConfinement({ informer, pods }: Caches): DoctorFinding[] {
   for (const policy of informer(kinds.NetworkPolicy).items.values()) {
     addToGroup(policies, metaOf(policy).namespace, policy);
   }
-  const found = { tenants: [] as string[], selected: [] as string[], neverJoining: [] as string[] };
+  const isEnforced = confinesTenants(informer(kinds.Network).items.get(NETWORK_NAME)) && policies.size > 0;
+  const found = {
+    tenants: [] as string[],
+    selected: [] as string[],
+    neverJoining: [] as string[],
+    admitted: [] as string[],
+  };
   for (const { key, metadata, labels, spec, status, node: name } of pods.pods.values()) {
     const node = informer(kinds.Node).items.get(name);
     if (status?.phase !== 'Running' || status.onPodNetwork || node === undefined || !isMachine(node)) continue;
+    const joins = joinsPodNetwork(spec, { isTenant: false, isAddon: isAddonPod(labels) });
     if (ownerOf(informer(kinds.Namespace).items.get(metadata.namespace))) found.tenants.push(key);
     else if (policySelecting(labels, policies.get(metadata.namespace) ?? [])) {
-      const joins = joinsPodNetwork(spec, { isTenant: false, isAddon: isAddonPod(labels) });
       found[joins ? 'selected' : 'neverJoining'].push(key);
-    }
+    } else if (joins && isEnforced) found.admitted.push(key);
   }
   const report = (keys: string[], what: string, fix: string): DoctorFinding[] =>
     keys.length > 0 ? [findingsOf('confinement').warning(`${what}: ${someOf(keys)}`, fix)] : [];
@@ -110,6 +116,7 @@ export function checkConfinement({ informer, pods }: Caches): DoctorFinding[] {
   return [
     ...report(found.tenants, "tenants' pods on host ports can reach other tenants' pods and their nodes", replace),
     ...report(found.selected, 'no NetworkPolicy is enforced on these selected pods, which are on host ports', replace),
+    ...report(found.admitted, 'these pods on host ports count as their nodes, which NetworkPolicies admit', replace),
     ...report(
       found.neverJoining,
       "no NetworkPolicy is enforced on these selected pods, which are on their machines' networks",

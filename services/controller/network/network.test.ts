@@ -84,6 +84,8 @@ test("nodes get subnets, and the routes and doctor follow the network's state", 
       'failure: b: no table',
       expect.stringMatching(/^warning: no NetworkPolicy is enforced .* host ports: default.p$/),
     ]);
+  await apply(objectOf(kinds.NetworkPolicy, 'all', { spec: { podSelector: { matchLabels: { app: 'db' } } } }));
+  await expect.poll(doctor).toContainEqual(expect.stringMatching(/^warning: .* count as their nodes.*: default.p$/));
   await report({ onPodNetwork: true, podIp: '10.192.0.2' });
   await expect.poll(() => routes.network().inUse).toBe(true);
 
