@@ -1,7 +1,7 @@
 // What a Service's fields mean. A field that is unset has Kubernetes' default.
 
-import type { EndpointSlice } from '../../../gen/berth/v1/endpoints_pb.ts';
-import type { Service } from '../../../gen/berth/v1/network_pb.ts';
+import type { EndpointPort, EndpointSlice } from '../../../gen/berth/v1/endpoints_pb.ts';
+import type { Service, ServicePort } from '../../../gen/berth/v1/network_pb.ts';
 import type { Network } from '../../../gen/berth/v1/pod_network_pb.ts';
 import { type Cidr, contains, tryParseCidr } from '../../basics/net/ipv4.ts';
 import { FIRST_SERVICE_OFFSET } from '../network/addresses.ts';
@@ -26,6 +26,11 @@ export function facesOutward({ spec }: Service): boolean {
 /** Its endpoints are those of Endpoints and EndpointSlices, and not pods. */
 export function takesWrittenEndpoints(service: Service): boolean {
   return !isExternalName(service) && Object.keys(service.spec?.selector ?? {}).length === 0;
+}
+
+/** The number at which written endpoints serve a port of their Service, or 0. Ports are paired by name and protocol. */
+export function writtenPortFor(wanted: ServicePort, ports: readonly EndpointPort[]): number {
+  return ports.find((each) => each.name === wanted.name && protocolOf(each) === protocolOf(wanted))?.port ?? 0;
 }
 
 /** The key of the Service that a slice is for, if it names one. */

@@ -79,3 +79,21 @@ test("a tenant's Service leads only to its own pods, whoever writes it", async (
     await expect(admin.apply([written])).rejects.toThrow('not allowed');
   }
 });
+
+test('written endpoints that would serve no port of their Service draw a warning', async () => {
+  const { client } = await startApi();
+  const resources = createClient(ResourceService, client.channel);
+  async function warningsOf(name: string): Promise<string[]> {
+    const metadata = { namespace: 'default', name: 'db', labels: { 'kubernetes.io/service-name': 'db' } };
+    const ports = [{ name, port: 5432 }];
+    const objects = [
+      service('db', { selector: {}, ports: [{ name: 'sql', port: 5432 }] }),
+      create(kinds.Endpoints.schema, { metadata, subsets: [{ addresses: [{ ip: '192.0.2.1' }], ports }] }),
+      create(kinds.EndpointSlice.schema, { metadata, addressType: 'IPv4', ports }),
+    ];
+    const { problems } = await resources.apply({ resources: objects.map(wrap) });
+    return problems.map(({ message }) => message);
+  }
+  expect(await warningsOf('')).toEqual(Array(2).fill(expect.stringContaining('no port with the name and protocol')));
+  expect(await warningsOf('sql')).toEqual([]);
+});

@@ -5,7 +5,7 @@ import { create } from '@bufbuild/protobuf';
 import { type Endpoint, EndpointSchema, TargetSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { EndpointPort, EndpointSlice, Endpoints } from '../../../gen/berth/v1/endpoints_pb.ts';
 import type { Service } from '../../../gen/berth/v1/network_pb.ts';
-import { isTcp, protocolOf } from '../../../libs/model/routes/services.ts';
+import { isTcp, protocolOf, writtenPortFor } from '../../../libs/model/routes/services.ts';
 
 interface WrittenAddress {
   readonly ip: string;
@@ -46,7 +46,7 @@ export function writtenEndpointsOf(
     const endpoint = create(EndpointSchema, { address, hostname, node, dnsAddress: address });
     const numbers = (spec?.ports ?? []).map((wanted) => {
       const protocol = protocolOf(wanted);
-      const { port = 0 } = ports.find((each) => each.name === wanted.name && protocolOf(each) === protocol) ?? {};
+      const port = writtenPortFor(wanted, ports);
       if (port) endpoint.targets.push(create(TargetSchema, { protocol, servicePort: wanted.port, address, port }));
       if (port && isTcp(wanted)) endpoint.hostPorts[wanted.port] = port;
       return port;

@@ -40,7 +40,8 @@ function admitSlice(slice: EndpointSlice, root: Field): void {
 export const endpointSliceDefinition = defineKind(kinds.EndpointSlice, {
   admit: admitSlice,
   immutable: ['addressType'],
-  admitInCluster: (drafts, request) => warnIfUnused(drafts, request, ({ object }) => serviceOfSlice(object)),
+  admitInCluster: (drafts, request) =>
+    warnIfUnused(drafts, request, ({ object }) => ({ service: serviceOfSlice(object)[0], ports: object.ports })),
   roles: TENANTS_READ,
   confine: refuseForTenants,
   indexTerms: serviceOfSlice,

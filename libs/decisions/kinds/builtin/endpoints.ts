@@ -37,7 +37,11 @@ function readyAddresses({ addresses, ports }: EndpointSubset): string[] {
 
 export const endpointsDefinition = defineKind(kinds.Endpoints, {
   admit: admitEndpoints,
-  admitInCluster: (drafts, request) => warnIfUnused(drafts, request, ({ key }) => [key]),
+  admitInCluster: (drafts, request) =>
+    warnIfUnused(drafts, request, ({ key, object }) => ({
+      service: key,
+      ports: object.subsets.flatMap(({ ports }) => ports),
+    })),
   roles: TENANTS_READ,
   confine: refuseForTenants,
   columns: { ENDPOINTS: ({ subsets }) => firstFew(subsets.flatMap(readyAddresses)) },

@@ -1,8 +1,10 @@
 // What Endpoints and EndpointSlices have in common.
 
+import type { EndpointPort } from '../../../../gen/berth/v1/endpoints_pb.ts';
+import type { Service } from '../../../../gen/berth/v1/network_pb.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { type AnyObject, kinds } from '../../../model/resources/kinds.ts';
-import { takesWrittenEndpoints } from '../../../model/routes/services.ts';
+import { takesWrittenEndpoints, writtenPortFor } from '../../../model/routes/services.ts';
 import { NOT_FOR_TENANTS } from '../../admission/confinement.ts';
 import { checkOptionalName, nameForms } from '../../admission/names.ts';
 import type { Draft, WriteRequest } from '../requests.ts';
@@ -21,17 +23,31 @@ export function refuseForTenants({ root }: Draft): void {
   root.at('kind').refuse(`${NOT_FOR_TENANTS}; give the Service a selector`);
 }
 
+/** What an Endpoints or an EndpointSlice offers. `service` is a key, and is missing if the object names none. */
+interface Offered {
+  readonly service: string | undefined;
+  readonly ports: readonly EndpointPort[];
+}
+
+function whyUnused(service: Service, ports: readonly EndpointPort[]): string | undefined {
+  if (!takesWrittenEndpoints(service)) return 'has a selector or an external name';
+  const wanted = service.spec?.ports ?? [];
+  if (ports.length === 0 || wanted.length === 0 || wanted.some((port) => writtenPortFor(port, ports))) return undefined;
+  return 'has no port with the name and protocol of any of these';
+}
+
 export async function warnIfUnused<Item extends AnyObject>(
   drafts: readonly Draft<Item>[],
   request: WriteRequest,
-  serviceOf: (draft: Draft<Item>) => string[],
+  offeredBy: (draft: Draft<Item>) => Offered,
 ): Promise<void> {
-  const services = await request.getAfterwards(kinds.Service, drafts.flatMap(serviceOf));
+  const keys = drafts.flatMap((draft) => offeredBy(draft).service ?? []);
+  const services = await request.getAfterwards(kinds.Service, keys);
   for (const draft of drafts) {
-    const [key = ''] = serviceOf(draft);
+    const { service: key = '', ports } = offeredBy(draft);
     const service = services.get(key);
-    if (service === undefined || takesWrittenEndpoints(service)) continue;
-    draft.root.warn(`is not used, since Service ${key} has a selector or an external name`);
+    const why = service && whyUnused(service, ports);
+    if (why) draft.root.warn(`is not used, since Service ${key} ${why}`);
   }
 }
 
