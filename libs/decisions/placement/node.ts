@@ -20,6 +20,7 @@ export interface PlacementNode {
   /** The node has an unexpired offer, and its Ready condition is not Unknown. */
   readonly offering: boolean;
   readonly runtimes: readonly string[];
+  readonly agentVersion?: string;
   /** Set if the machine cannot have the pod network. */
   readonly whyNoPodNetwork?: string;
   /** Set if the agent is not root: the only group that it can give a host process. */
@@ -47,6 +48,7 @@ export function toPlacementNode(node: Node, offered: NodeStatus | undefined): Pl
     cordoned: node.spec?.unschedulable ?? false,
     offering: offered !== undefined && findCondition(node.status?.conditions, 'Ready')?.status !== 'Unknown',
     runtimes: status.runtimes,
+    agentVersion: status.nodeInfo?.agentVersion,
     whyNoPodNetwork: whyMachineLacksNetwork(status),
     soleProcessGroup: status.nodeInfo?.soleProcessGroup,
     allocatable: allocatableOf(node, status),

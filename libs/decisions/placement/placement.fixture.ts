@@ -12,7 +12,7 @@ interface NodeOptions {
   size?: Record<string, string>;
   spec?: JsonObject;
   runtimes?: string[];
-  nodeInfo?: { soleProcessGroup: number };
+  nodeInfo?: { soleProcessGroup?: number; agentVersion?: string };
 }
 
 export function node(

@@ -7,6 +7,7 @@ import { metaOf, own } from '../../../model/resources/metadata.ts';
 import { hasLabels, meetsRequirement } from '../../../model/resources/selectors.ts';
 import type { NodeCheck } from '../check.ts';
 import { attributeKeyOf, attributesOf, type PlacementNode } from '../node.ts';
+import { agentVersionChecks } from './agent-version.ts';
 import { attributeTest, formatConstraint } from './attribute-rules.ts';
 import { formatTaint, isTolerated } from './taints.ts';
 import { alternativesOf } from './validate.ts';
@@ -138,6 +139,7 @@ export function eligibilityChecks(spec: PodSpec): NodeCheck<PlacementNode>[] {
     taintCheck(spec, { onlyNoExecute: spec.nodeName !== '' }),
     ...runtimeChecks(spec),
     ...fsGroupChecks(spec),
+    ...agentVersionChecks(spec),
   ];
 }
 

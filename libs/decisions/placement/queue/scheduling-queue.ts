@@ -1,6 +1,7 @@
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { getOrAdd } from '../../../basics/collections/maps.ts';
 import { demandOf } from '../../../model/pods/demand.ts';
+import { newFieldOf } from '../constraints/agent-version.ts';
 import { haveSameRequirements } from '../constraints/requirements.ts';
 import { gangOf, isDaemon, type PlacementPod } from '../pod.ts';
 import { Heap } from './heap.ts';
@@ -38,6 +39,7 @@ function signatureOf(pod: PlacementPod): string {
     [[...amounts], hostPorts, [...spec.initContainers, ...spec.containers].map(({ image }) => image === '')],
     [
       spec.hostNetwork,
+      newFieldOf(spec),
       spec.nodeName,
       spec.nodeSelector,
       spec.affinity,
