@@ -23,4 +23,5 @@ if [ ! -d .cache/network-guest ]; then
   mv --no-target-directory "$scratch" .cache/network-guest || rm -r "$scratch"
 fi
 
-run_isolated "${@:-test/heavy/network}"
+# The tests in fleet/ need engines, and network-fleet.sh runs them.
+run_isolated --exclude 'test/heavy/network/fleet/**' "${@:-test/heavy/network}"

@@ -30,6 +30,12 @@ export interface Machine {
   readonly home: string;
   /** Of the API, on a server. */
   readonly api: string;
+  /** Runs the command that follows it in the machine's network namespace. */
+  readonly enter: readonly string[];
+  /** From now on, Berth on this machine has these variables too. */
+  configure(settings: Record<string, string>): void;
+  /** Gives it a fresh network namespace, with the same address. Its processes stay in the old one, which is cut off. */
+  resetNetwork(): Promise<void>;
   /** Runs a command to its end. */
   berth(args: readonly string[], options?: { input?: string; env?: NodeJS.ProcessEnv }): Promise<Outcome>;
   /** Starts the machine's long-running Berth, and resolves once it is ready. */
@@ -70,21 +76,25 @@ export async function createNetwork(subnet: number): Promise<Network> {
   await symlink(nats, join(programs, 'nats-server'));
   await symlink(findOnPath('etcd') ?? unpackProgram('etcd-server', 'usr/bin/etcd'), join(programs, 'etcd'));
   const bridge = `lan${subnet}`;
-  await ip(`link add ${bridge} up type bridge`, `address add 10.78.${subnet}.1/24 dev ${bridge}`);
+  // Fixed MAC addresses keep neighbours' caches true while machines come and go.
+  const macOf = (host: number): string => `02:00:0a:4e:${subnet.toString(16)}:${host.toString(16)}`;
+  await ip(`link add ${bridge} address ${macOf(1)} up type bridge`, `address add 10.78.${subnet}.1/24 dev ${bridge}`);
   const machines: Machine[] = [];
   const processes: (readonly [string, Started])[] = [];
   let lastHost = 1;
 
   async function add(name: string): Promise<Machine> {
-    const address = `10.78.${subnet}.${++lastHost}`;
+    const host = ++lastHost;
+    const address = `10.78.${subnet}.${host}`;
     const home = join(folder, name);
-    await ip(
+    const plugIn = [
       `netns add ${name}`,
-      `link add ${name} master ${bridge} up type veth peer name eth0 netns ${name}`,
+      `link add ${name} master ${bridge} up type veth peer name eth0 address ${macOf(host)} netns ${name}`,
       `-n ${name} address add ${address}/24 dev eth0`,
       `-n ${name} link set eth0 up`,
       `-n ${name} link set lo up`,
-    );
+    ];
+    await ip(...plugIn);
     const env = environmentFor(home, { ...SETTINGS, PATH: `${programs}${delimiter}${process.env.PATH}` });
     const manifest = join(folder, `${name}.package.json`);
     const named = ['unshare', '--uts', 'sh', '-ec', 'hostname "$0"; exec "$@"', name];
@@ -105,6 +115,9 @@ export async function createNetwork(subnet: number): Promise<Network> {
       address,
       home,
       api: `${address}:7400`,
+      enter: ['nsenter', `--net=/run/netns/${name}`],
+      configure: (settings) => void Object.assign(env, settings),
+      resetNetwork: async () => void (await ip(`link delete ${name}`, `netns delete ${name}`, ...plugIn)),
       berth: (args, options = {}) =>
         new Promise((resolve) => {
           const child = execFile(
