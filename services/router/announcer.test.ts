@@ -64,3 +64,24 @@ test('a router is listed only while its machine has no node, with few writes, an
   await network.startController();
   await expect.poll(listed).toEqual(['192.0.2.8', '192.0.2.9']);
 });
+
+test('a router that has long had routes is listed as soon as the cluster gets a Network', async () => {
+  const network = await startNetwork();
+  const channel = closing(createChannel({ address: network.apiAddress, token: network.token }));
+  const routes = routesWith({ 'service/default/web': {} });
+  let nowMs = 0;
+  const announce = createAnnouncer({
+    table: routes.table,
+    api: createClient(RouterService, channel),
+    machine: createMachineWatch(routes, () => ['192.0.2.9']),
+    sourceFor: async () => '192.0.2.9',
+    nowMs: () => nowMs,
+  });
+  const { signal } = new AbortController();
+  await announce(signal);
+  nowMs += HOUR_MS;
+  routes.set({ network: {}, 'node/n1': { address: '192.0.2.1', subnet: '10.244.1.0/24' } });
+  await announce(signal);
+  const { status } = await network.store.getObject(kinds.Network, 'default');
+  expect(status?.outsideRouters).toMatchObject([{ address: '192.0.2.9' }]);
+});

@@ -10,7 +10,7 @@ const NODE_WAIT_MS = 15_000;
 const NODES_SAMPLED = 32;
 
 interface AnnouncerOptions {
-  readonly table: Pick<RouteTable, 'network' | 'nodes'>;
+  readonly table: Pick<RouteTable, 'entries' | 'network' | 'nodes'>;
   readonly api: Client<typeof RouterService>;
   machine(): ThisMachine;
   /** This machine's address as the one at `address` sees it. */
@@ -49,9 +49,11 @@ export function createAnnouncer({
   }
 
   return async (signal) => {
+    if (table.entries.size === 0) return [];
+    // The wait does not begin with the Network: pods may move to a new one at once, and would be out of reach meanwhile.
+    hasRoutesSinceMs ??= nowMs();
     const listed = table.network()?.outsideRouters;
     if (listed === undefined) return [];
-    hasRoutesSinceMs ??= nowMs();
     try {
       if (machine().nodes.size > 0) await withdraw(listed, signal);
       else if (nowMs() - hasRoutesSinceMs >= NODE_WAIT_MS) await announce(listed, signal);

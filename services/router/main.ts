@@ -106,6 +106,7 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
   const announceLoop = createReconcileLoop(announce, log);
   routes.onChange((changed) => {
     if (changed.services) portsLoop.trigger();
+    if (changed.network) announceLoop.trigger();
     if (!changed.ingresses) return;
     rules = compileHostRules(table.ingresses.values());
     httpsLoop.trigger();
