@@ -105,8 +105,8 @@ export async function startNetwork() {
           spec: { selector: { app: name }, ports: [{ port: 80 }], ...spec },
         }),
       ),
-    podNetwork(serviceRange = '10.96.0.0/16') {
-      const spec = { mode: 'Enabled', podRange: '10.244.0.0/16', serviceRange, subnetPrefixLength: 24 };
+    podNetwork(serviceRange = '10.96.0.0/16', mode = 'Enabled') {
+      const spec = { mode, podRange: '10.244.0.0/16', serviceRange, subnetPrefixLength: 24 };
       return overwrite(create(NetworkSchema, { metadata: newMetadata({ name: 'default' }), spec }));
     },
     ingress: (name: string, spec: MessageInitShape<typeof IngressSpecSchema>, annotations = {}) =>

@@ -117,6 +117,9 @@ test('Services that are older than the Network, or than its range, are given add
     (await network.store.getObject(kinds.Service, `default/${name}`)).spec.clusterIp;
   const countIn = async (prefix: string) =>
     new Set((await Promise.all(names.map(addressOf))).filter((address) => address.startsWith(prefix))).size;
+  await network.podNetwork('10.96.0.0/24', 'Checking');
+  await network.settled();
+  expect(await countIn('10.96.0.')).toBe(0);
   await network.podNetwork('10.96.0.0/24');
   await expect.poll(() => countIn('10.96.0.')).toBe(60);
   expect([await addressOf('asked'), await addressOf('headless')]).toEqual(['10.96.0.50', 'None']);

@@ -1,6 +1,7 @@
 import { clone } from '@bufbuild/protobuf';
 import { type Service, ServiceSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Cidr } from '../../../libs/basics/net/ipv4.ts';
 import { NETWORK_NAME } from '../../../libs/model/network/addresses.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { withNextGeneration } from '../../../libs/model/resources/metadata.ts';
@@ -20,11 +21,17 @@ export function allocatorFor({ store, informer }: ControllerContext): Promise<Se
   return createServiceAllocator(store, informer(kinds.Service), informer(kinds.Network).items.get(NETWORK_NAME));
 }
 
-/** Gives an address to each Service that is older than the Network, or than its service range. */
+/** Gives an address to each Service that is older than the enabled Network, or than its service range. */
 export function startClusterIpController(term: Term, context: ControllerContext): void {
   const [services, networks] = [context.informer(kinds.Service), context.informer(kinds.Network)];
   const queue = createTaskQueue({ log: term.log, handle: assignSome });
-  let range = serviceRangeOf(networks.items.get(NETWORK_NAME));
+  let range = enabledRange();
+
+  /** None while the nodes are checked: a check that fails deletes the Network, and must leave Services as they were. */
+  function enabledRange(): Cidr | undefined {
+    const network = networks.items.get(NETWORK_NAME);
+    return network?.spec?.mode === 'Enabled' ? serviceRangeOf(network) : undefined;
+  }
 
   function lacksAddress(service: Service): boolean {
     const { spec } = service;
@@ -54,7 +61,7 @@ export function startClusterIpController(term: Term, context: ControllerContext)
     if (service && lacksAddress(service)) queue.add(ALL);
   }, term.signal);
   networks.onChange(() => {
-    range = serviceRangeOf(networks.items.get(NETWORK_NAME));
+    range = enabledRange();
     queue.add(ALL);
   }, term.signal);
   queue.add(ALL);
