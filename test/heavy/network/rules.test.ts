@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { create } from '@bufbuild/protobuf';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { NetworkRouteSchema, TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { NetworkRouteSchema, NodeRouteSchema, TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
 import { TENANT_USERS } from '../../../libs/model/tenants/namespaces.ts';
 import { createPolicyRules } from '../../../services/agent/network/policy/policy-rules.ts';
@@ -247,7 +247,7 @@ describe.skipIf(notIsolated)('the rules', () => {
   });
 
   describe("the machine's ports", () => {
-    test('a fixed host port is open to all, and any other only to nodes while ports are published', async () => {
+    test('a fixed host port is open to all, and any other only to machines that lack the network', async () => {
       const { a, b, outside, agentA } = rig;
       const port = (hostPort: number, more = {}) => ({
         name: '',
@@ -271,8 +271,13 @@ describe.skipIf(notIsolated)('the rules', () => {
       expect(await early()).toBe(`a1 ${OUTSIDE}`);
 
       onTestFinished(() => agentA.changeView());
-      await agentA.changeView({ network: create(NetworkRouteSchema, { publishesPorts: true }) });
-      expect(await b.dial(A, 9003)).toBe(`a1 ${B}`);
+      const publish = () => agentA.changeView({ network: create(NetworkRouteSchema, { publishesPorts: true }) });
+      await publish();
+      for (const client of [b, rig.b1, outside]) expect(await client.dial(A, 9003)).toBe('refused');
+      const lacking = entry(routeKeys.node('lacking'), NodeRouteSchema, { address: OUTSIDE });
+      await agentA.publish(lacking).then(publish);
+      expect(await outside.dial(A, 9003)).toBe(`a1 ${OUTSIDE}`);
+      await agentA.publish(without(lacking)).then(publish);
       expect(await outside.dial(A, 9003)).toBe('refused');
       await agentA.changeView({
         network: create(NetworkRouteSchema, { publishesPorts: true, outsideRouters: [OUTSIDE] }),

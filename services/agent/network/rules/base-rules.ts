@@ -8,15 +8,17 @@ import { apiAddressesOf, hostPorts, nodeServices } from './machine-ports.ts';
 import { NODE_ADDRESSES } from './names.ts';
 import { type ServiceContext, serviceRules } from './service-rules.ts';
 import type { Fragment, Table } from './table.ts';
-import { OUTSIDE_ROUTERS, translation } from './translation.ts';
+import { HOST_PORT_CLIENTS, translation } from './translation.ts';
 import { UDP_FLOWS } from './udp-flows.ts';
 
 function addresses(view: MachineView): Fragment {
+  const nodes = [...view.routes.nodes.values()];
+  const lacking = nodes.filter(({ subnet }) => subnet === '').map(({ address }) => address);
   return {
     elements: {
-      [NODE_ADDRESSES]: [...view.routes.nodes.values()].map(({ address }) => address).filter(isIPv4),
+      [NODE_ADDRESSES]: nodes.map(({ address }) => address).filter(isIPv4),
       [VXLAN_PEERS]: view.vxlanPeers.filter(isIPv4),
-      [OUTSIDE_ROUTERS]: view.network.outsideRouters.filter(isIPv4),
+      [HOST_PORT_CLIENTS]: [...lacking, ...view.network.outsideRouters].filter(isIPv4),
       [API_ADDRESSES]: apiAddressesOf(view).map(({ address, port }) => `${address} . ${port}`),
     },
   };

@@ -23,7 +23,11 @@ import {
 } from './syntax.ts';
 import type { Chain, Fragment } from './table.ts';
 
-export const OUTSIDE_ROUTERS = 'outside-routers';
+/**
+ * The nodes and routers that lack the pod network. No other machine may use published ports: its pods and its tenants'
+ * processes come from its address too, and would pass for the node.
+ */
+export const HOST_PORT_CLIENTS = 'host-port-clients';
 
 const LOCAL = 'fib daddr type local';
 const NODE_PORTS = `meta l4proto . th dport vmap @${FRONTENDS.nodePort}`;
@@ -58,8 +62,7 @@ function destinations(view: MachineView): Record<string, Chain> {
         `ip daddr ${LOOPBACKS} return`,
         ...openToAll,
         ...outwardNodePorts(view),
-        `ip saddr @${NODE_ADDRESSES} ${published}`,
-        `ip saddr @${OUTSIDE_ROUTERS} ${published}`,
+        `ip saddr @${HOST_PORT_CLIENTS} ${published}`,
       ],
     },
     'translate-pod': {
@@ -129,7 +132,7 @@ export function translation(view: MachineView): Fragment {
     sets: {
       ...Object.fromEntries(maps),
       [nodePort]: 'type inet_proto . inet_service : verdict',
-      [OUTSIDE_ROUTERS]: 'type ipv4_addr',
+      [HOST_PORT_CLIENTS]: 'type ipv4_addr',
     },
     chains: { ...destinations(view), ...sources(view) },
   };
