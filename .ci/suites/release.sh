@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/../.."
 . .ci/helpers.sh
 
-install_debian git iproute2 e2fsprogs xfsprogs rsync podman runc netavark aardvark-dns iptables busybox-static redis-tools
+install_debian git iproute2 e2fsprogs xfsprogs rsync podman runc netavark aardvark-dns iptables nftables busybox-static redis-tools
 unpack_debian nats-server usr/sbin/nats-server
 unpack_debian etcd-server usr/bin/etcd
 
