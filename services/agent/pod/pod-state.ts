@@ -56,6 +56,8 @@ export interface NetworkState {
   readonly members: readonly string[];
   /** On the pod network, or on host ports its sandbox's on the engine's network. */
   address?: string;
+  /** On the pod network: the sandbox that its containers were last put in. */
+  sandboxId?: string;
 }
 
 export const onHostPorts = (): NetworkState => ({ mode: 'host-ports', members: [] });

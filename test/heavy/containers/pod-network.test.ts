@@ -148,6 +148,15 @@ describe.skipIf(notIsolated)('containers on the pod network', () => {
     expect([await get('client', `${podIp}:90`), await get('mixed', '127.0.0.1:90')]).toEqual(['process', 'process']);
   });
 
+  test('a sandbox that the engine restarts takes its containers along', async () => {
+    const { podIp } = await statusOf(cluster, 'web');
+    await engine.cli('restart', await sandboxOf('web'));
+    await expect
+      .poll(async () => (await statusOf(cluster, 'web')).containerStatuses)
+      .toMatchObject([{ restartCount: 1, ready: true }]);
+    expect(await get('client', `${podIp}:82`)).toBe('web');
+  });
+
   test('a restart of the agent restarts nothing, and pods keep their addresses while they are stopped', async () => {
     const statuses = () => Promise.all([statusOf(cluster, 'web'), mixedStatus()]);
     const runs = async () =>

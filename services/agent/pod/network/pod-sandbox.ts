@@ -10,7 +10,7 @@ import {
 import type { PodContext } from '../pod-context.ts';
 import { containersInSandbox } from './addresses.ts';
 
-interface PodSandboxOptions extends Pick<PodContext, 'node' | 'state' | 'identity'> {
+interface PodSandboxOptions extends Pick<PodContext, 'node' | 'state' | 'identity' | 'changed'> {
   /** Resolves once the runs that are in the sandbox now have ended. */
   restartMembers(cause: string): Promise<void>;
   onExit(): void;
@@ -18,13 +18,11 @@ interface PodSandboxOptions extends Pick<PodContext, 'node' | 'state' | 'identit
 
 /**
  * A pod's sandbox, from whichever runtime holds it. On the pod network a new one is made only once nothing runs in the old
- * one, so an agent that finds a sandbox knows that the pod's containers are in it. Call one method at a time.
+ * one, so the pod's containers are all in the one that its state names. Call one method at a time.
  */
 export class PodSandbox {
   readonly #pod: PodSandboxOptions;
   #attached: Sandbox | undefined;
-  /** The one that the pod's containers were last put in. */
-  #lastId: string | undefined;
 
   constructor(pod: PodSandboxOptions) {
     this.#pod = pod;
@@ -49,7 +47,7 @@ export class PodSandbox {
   /** Undefined unless it runs. Whatever was left in one that has ended is restarted. */
   async find(): Promise<Sandbox | undefined> {
     const sandbox = await this.#runtime.findSandbox(this.#pod.identity);
-    if (sandbox && sandbox.id === (this.#lastId ?? sandbox.id)) return sandbox;
+    if (sandbox && sandbox.id === (this.#pod.state.network.sandboxId ?? sandbox.id)) return sandbox;
     this.#attached = undefined;
     await this.#pod.restartMembers("the pod's sandbox has ended");
     return sandbox;
@@ -64,7 +62,11 @@ export class PodSandbox {
   async attach(sandbox: Sandbox, link: (namespacePath: string) => Promise<void>): Promise<void> {
     if (this.#attached?.id === sandbox.id) return;
     assert(sandbox.namespace, 'a sandbox on the pod network has a namespace');
-    this.#lastId = sandbox.id;
+    const { network } = this.#pod.state;
+    const isReplacement = (network.sandboxId ?? sandbox.id) !== sandbox.id;
+    network.sandboxId = sandbox.id;
+    // With the old id on disk, the next agent would restart what runs in this one. The first id is saved with the first run.
+    if (isReplacement) await this.#pod.changed();
     await link(sandbox.namespace.path);
     this.#attached = sandbox;
     void sandbox.exited.then(() => {

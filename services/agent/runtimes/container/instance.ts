@@ -20,13 +20,17 @@ function exitOf(found: Docker.ContainerInspectInfo | undefined): Exit {
   return { code: ExitCode, reason: OOMKilled && ExitCode !== 0 ? 'OOMKilled' : undefined, finishedAtMs };
 }
 
-/** Outwaits an engine that is away, since its containers may still run. Never resolves once the runtime closes. */
-export async function waitForExit(engine: Engine, id: string): Promise<Exit> {
+/**
+ * Outwaits an engine that is away, since its containers may still run. Never resolves once the runtime closes. Given
+ * `startedAtMs`, a container that has been started again since counts as ended.
+ */
+export async function waitForExit(engine: Engine, id: string, startedAtMs?: number): Promise<Exit> {
   for (let rounds = 1; !engine.closing.aborted; rounds++) {
     const scope = createScope(engine.closing);
     try {
       const found = await inspect(engine, id);
       if (!found?.State.Running && found?.State.Status !== 'stopping') return exitOf(found);
+      if (startedAtMs !== undefined && Date.parse(found.State.StartedAt) !== startedAtMs) return exitOf(found);
       await waitFor(engine, id, scope.signal);
       // Looks again at once, but does not spin if the engine's wait disagrees with its own state.
       if (rounds > 1) await sleep(RETRY.firstMs, scope.signal);

@@ -114,15 +114,18 @@ export function createSandboxes(engine: Engine, context: RuntimeContext, tools: 
   }
 
   async function join(pod: PodIdentity, found: ContainerInspectInfo | undefined): Promise<EngineSandbox | undefined> {
-    const id = `${found?.Id} ${found?.State.StartedAt}`;
+    const startedAtMs = Date.parse(found?.State.StartedAt ?? '');
+    const id = `${found?.Id} ${startedAtMs}`;
     const known = joined.get(pod.uid)?.sandbox;
     if (found?.State.Running && known?.id === id) return known;
     await leave(pod);
     if (found === undefined || engine.closing.aborted) return undefined;
-    if (!found.State.Running) return void (await killContainers(pod));
+    // One that was restarted has a new network, and has left its containers in the old one.
+    if (known || !found.State.Running) await killContainers(pod);
+    if (!found.State.Running) return undefined;
     const mode = modeOf(isOnPodNetwork(found));
     const network = await mode.join(pod, found);
-    const sandbox = { ...network, id, containerId: found.Id, exited: waitForExit(engine, found.Id) };
+    const sandbox = { ...network, id, containerId: found.Id, exited: waitForExit(engine, found.Id, startedAtMs) };
     joined.set(pod.uid, { sandbox, mode });
     endWithSandbox(pod, sandbox).catch((error) => {
       context.log.warn({ pod: pod.name, reason: reasonOf(error) }, 'cannot end the containers of a dead sandbox');
