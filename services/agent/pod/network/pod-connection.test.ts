@@ -71,3 +71,10 @@ test('containers whose sandbox was restarted while the agent was away are restar
   expect(steps).toEqual(["restart: the pod's sandbox has ended", 'link second at 10.64.0.2']);
   expect(state.network.sandboxId).toBe('second');
 });
+
+test('a full disk holds up only a pod whose address is not on it yet', async () => {
+  const { machine, prepare } = adoptPod({ canSave: false });
+  expect((await prepare()).id).toBe('first');
+  machine.address = '10.64.1.2';
+  for (const _ of ['first try', 'second try']) await expect(prepare()).rejects.toThrow('could not be saved');
+});

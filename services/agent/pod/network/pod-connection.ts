@@ -28,10 +28,12 @@ export class PodConnection implements ContainerNetwork {
   readonly #wait = createNetworkWait();
   /** The config with which this agent last reserved the pod's address. */
   #reservedWith: PodConfig | undefined;
+  #addressOnDisk: string | undefined;
 
   constructor(pod: Omit<PodContext, 'network'>, containers: () => PodContainers) {
     this.#pod = pod;
     this.#containers = containers;
+    this.#addressOnDisk = pod.state.network.address;
     this.#sandbox = new PodSandbox({
       ...pod,
       restartMembers: (cause) => containers().restartMembers(cause),
@@ -171,13 +173,13 @@ export class PodConnection implements ContainerNetwork {
       this.#network.reserve(this.#describe(config), signal),
     );
     if (before !== undefined && before !== address) await this.#sandbox.replace('the pod was given another address');
-    if (before !== address) this.#reservedWith = undefined;
     state.network.address = address;
     // Nothing starts before the mode is on disk, or the next agent would take the pod for one on host ports.
-    if (!this.#reservedWith && !(await changed()))
+    if (address !== this.#addressOnDisk && !(await changed()))
       throw new StartError('NetworkNotReady', "the pod's address could not be saved");
+    this.#addressOnDisk = address;
     this.#reservedWith = config;
-    // They may have changed while the address was awaited.
+    // The labels may have changed while the address was awaited.
     this.labelsChanged();
   }
 
