@@ -31,6 +31,8 @@ export interface NodeContext extends NodeFacts {
 export interface ContainerNetwork {
   /** Makes the network ready for one start. Resolves to the sandbox that the container runs in, if any. */
   prepare(container: Container, setup: PodSetup, options: StartOptions): Promise<Sandbox | undefined>;
+  /** Call it for each run that an earlier agent started. */
+  runAdopted(): void;
   /** Whether a run that has just started in `sandbox` has been left without a network meanwhile. */
   hasLost(sandbox: Sandbox | undefined): boolean;
 }

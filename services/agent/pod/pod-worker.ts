@@ -164,7 +164,6 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
 
   async function runPod(): Promise<void> {
     await Promise.all(all.map((container) => container.adopt()));
-    network.adopted();
     if (state.failure) stop();
     if (!stopping.signal.aborted && !main.every((container) => container.state.result)) {
       containers.prepareInit();

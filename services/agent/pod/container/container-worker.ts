@@ -90,6 +90,7 @@ export class ContainerWorker implements ContainerView {
       if (!this.#runtime && this.state.startedAtMs !== undefined) throw new Error(NO_ENGINE);
       this.instance = await this.#runtime?.adopt(this.#run(this.state.attempt));
       await this.#adoptUnsaved();
+      if (this.instance) this.#pod.network.runAdopted();
       [this.stateUnknown, this.waiting] = [false, undefined];
       this.resize();
     } catch (error) {

@@ -7,6 +7,7 @@ import { ObjectMetaSchema } from '../../../../gen/berth/v1/meta_pb.ts';
 import { PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { testLog as log } from '../../../../test/support/services.ts';
+import { ContainerWorker } from '../container/container-worker.ts';
 import { newPodState } from '../pod-state.ts';
 import { PodConnection } from './pod-connection.ts';
 
@@ -77,4 +78,18 @@ test('a full disk holds up only a pod whose address is not on it yet', async () 
   expect((await prepare()).id).toBe('first');
   machine.address = '10.64.1.2';
   for (const _ of ['first try', 'second try']) await expect(prepare()).rejects.toThrow('could not be saved');
+});
+
+test('a pod without a saved mode is put on host ports by a run that is found, and not by an engine that fails', async () => {
+  const state = newPodState({ metadata: create(ObjectMetaSchema), spec, isStatic: false });
+  const runtime = { adopt: (_run) => Promise.reject(new Error('the engine failed')) };
+  const node = { settings: {}, runtimes: new Map([['container', runtime]]) };
+  const pod = { node, state, changed: async () => true };
+  const network = new PodConnection(pod, () => ({ mayRun: true }));
+  const worker = new ContainerWorker({ ...pod, network }, spec.containers[0], state.containers.get('main'));
+  await worker.adopt();
+  expect([worker.stateUnknown, state.network.mode]).toEqual([true, 'undecided']);
+  runtime.adopt = async ({ attempt }) => (attempt === 0 ? { resize() {} } : undefined);
+  await worker.adopt();
+  expect([worker.stateUnknown, state.network.mode]).toEqual([false, 'host-ports']);
 });

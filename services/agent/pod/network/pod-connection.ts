@@ -45,10 +45,12 @@ export class PodConnection implements ContainerNetwork {
     return this.#sandbox.attached?.namespace;
   }
 
-  /** Call it once the containers are adopted. The choice of host ports is not flushed, so a crash may have lost it. */
-  adopted(): void {
+  runAdopted(): void {
     const { state } = this.#pod;
-    if (state.network.mode === 'undecided' && this.#containers().mayRun) state.network = onHostPorts();
+    if (state.network.mode !== 'undecided') return;
+    // Only the choice of host ports is not flushed before a start, so only that can have been lost in a crash.
+    state.network = onHostPorts();
+    this.#wakeup.notify();
   }
 
   prepare(container: Container, setup: PodSetup, options: StartOptions): Promise<Sandbox | undefined> {
