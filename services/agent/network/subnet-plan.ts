@@ -20,8 +20,9 @@ export function planSubnets({ podRange, routes, running, allocations }: SubnetIn
   function subnetOf(node: string): string | undefined {
     const given = subnetWithin(podRange, routes.get(node)?.subnet);
     const saved = allocations.nodes.get(node)?.subnet;
-    if (!running.includes(node)) return given && formatCidr(given) === saved ? saved : undefined;
-    if (given) return formatCidr(given);
+    const isRunning = running.includes(node);
+    if (given) return isRunning || formatCidr(given) === saved ? formatCidr(given) : undefined;
+    if (!isRunning && !routes.has(node)) return undefined;
     // Pods go on with a subnet that the cluster has taken back, until it is another node's.
     const isNeeded = allocations.podsOf(node).length > 0 && subnetWithin(podRange, saved) !== undefined;
     return isNeeded && ![...routes.values()].some(({ subnet }) => subnet === saved) ? saved : undefined;
