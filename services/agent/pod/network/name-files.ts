@@ -1,6 +1,7 @@
 import { chmod, mkdir, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
+import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { hostAliasLines, hostsOf, resolvConfOf } from '../../network/dns/pod-files.ts';
 import { type BindMount, StartError } from '../../runtimes/runtime.ts';
@@ -17,6 +18,10 @@ const RESOLVED = { stub: /^nameserver\s+127\.0\.0\.53\s*$/m, servers: '/run/syst
 type NameFiles = Partial<Record<typeof HOSTS | typeof RESOLV_CONF, string>>;
 
 const textOf = async (path: string): Promise<string> => (await readIfPresent(path))?.toString() ?? '';
+
+/** Without any, a container that is not on the pod network keeps the engine's or the machine's files. */
+const hasNameSettings = ({ hostAliases, dnsConfig, dnsPolicy }: PodSpec): boolean =>
+  hostAliases.length > 0 || dnsConfig !== undefined || dnsPolicy === 'ClusterFirstWithHostNet';
 
 async function onPodNetwork({ node, state, identity }: PodContext): Promise<NameFiles> {
   const pod = { ...identity, spec: state.pod.spec };
@@ -58,9 +63,10 @@ async function onMachineNetwork({ node, state, identity }: PodContext, config: P
   };
 }
 
-function nameFilesOf(pod: PodContext, container: Container, config: PodConfig): Promise<NameFiles> {
-  if (!usesSandbox(pod.state, container)) return onMachineNetwork(pod, config);
-  return pod.state.network.mode === 'pod-network' ? onPodNetwork(pod) : onEngineNetwork(pod);
+async function nameFilesOf(pod: PodContext, container: Container, config: PodConfig): Promise<NameFiles> {
+  if (pod.state.network.members.includes(container.name)) return onPodNetwork(pod);
+  if (!hasNameSettings(pod.state.pod.spec)) return {};
+  return usesSandbox(pod.state, container) ? onEngineNetwork(pod) : onMachineNetwork(pod, config);
 }
 
 /** Writes the hosts file and resolv.conf for a container's next run, unless one of its volumes is at that path. */
