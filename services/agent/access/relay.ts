@@ -43,9 +43,10 @@ async function connect(host: string, port: number, signal: AbortSignal): Promise
 /** A debugging port often listens on loopback alone, which is a reason to forward it. */
 async function connectOrTryLoopback(pod: LocalPod, address: PortAddress, signal: AbortSignal): Promise<Socket> {
   const { host, port, containerPort } = address;
+  const isHostPort = containerPort !== undefined;
   return connect(host, port, signal).catch(async (error) => {
-    if (containerPort !== undefined && host !== LOOPBACK) return connect(LOOPBACK, port, signal);
-    if (containerPort !== undefined || pod.networkNamespace === undefined) throw error;
+    if (isHostPort && host !== LOOPBACK) return connect(LOOPBACK, port, signal);
+    if (isHostPort || pod.networkNamespace === undefined || signal.aborted) throw error;
     return addAbortSignal(signal, await connectInside(pod.networkNamespace, port).catch(() => Promise.reject(error)));
   });
 }
