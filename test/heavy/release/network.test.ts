@@ -265,7 +265,9 @@ describe("the release's fleet, moved to the pod network", () => {
     const reachedFrom = async (from: Talker) =>
       Object.entries(await attemptIn(client, from, attempts, 2)).flatMap(([what, answer]) => (answer ? what : []));
     const [administrator, ...tenants] = await Promise.all([oldProcess, ...oldTenants].map(reachedFrom));
-    expect(administrator).toEqual(Object.keys(attempts).filter((what) => !what.endsWith('by name')));
+    // A host process has no names, and another node's published ports are closed to a machine with the pod network.
+    const closed = /by name$|^left-box by published port$/;
+    expect(administrator).toEqual(Object.keys(attempts).filter((what) => !closed.test(what)));
     expect(tenants).toEqual([[], []]);
   });
 
