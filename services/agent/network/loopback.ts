@@ -1,5 +1,6 @@
 import { nodeServicesAddressOf } from '../../../libs/model/network/addresses.ts';
 import type { AttachedPod, MachineView } from './machine-view.ts';
+import { isPort, protocolOf } from './rules/syntax.ts';
 
 const TABLE = 'ip berth';
 
@@ -21,8 +22,8 @@ function machinePortsOf({ routes, router }: View): number[] {
 /** Sorted, so that the script changes only when the ports do. */
 function redirectedPortsOf(pod: AttachedPod, view: View): number[] {
   const ports = new Set([...routerPortsOf(pod.namespace, view), ...(pod.hasHostProcess ? machinePortsOf(view) : [])]);
-  for (const { protocol, podPort } of pod.ports) if ((protocol || 'TCP') === 'TCP') ports.delete(podPort);
-  return [...ports].filter((port) => Number.isInteger(port) && port > 0 && port < 65_536).sort((a, b) => a - b);
+  for (const { protocol, podPort } of pod.ports) if (protocolOf(protocol) === 'tcp') ports.delete(podPort);
+  return [...ports].filter(isPort).sort((a, b) => a - b);
 }
 
 /**

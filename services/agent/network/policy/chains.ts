@@ -2,11 +2,12 @@
 // skip the other pod's policies, and "return" leaves only one chain.
 
 import type { PodSet, PolicyRoute, PolicyRule } from '../../../../gen/berth/internal/v1/policies_pb.ts';
-import { addressAt, numberToAddress } from '../../../../libs/basics/net/ipv4.ts';
+import { numberToAddress } from '../../../../libs/basics/net/ipv4.ts';
 import type { AttachedPod, MachineView } from '../machine-view.ts';
-import { EGRESS_CHAIN, INGRESS_CHAIN, REFUSE_CHAIN } from '../rules/names.ts';
+import { EGRESS_CHAIN, INGRESS_CHAIN } from '../rules/names.ts';
+import { DESTINATION, fromGateway, protocolOf, REFUSE, setOf } from '../rules/syntax.ts';
 import type { Chain, Fragment } from '../rules/table.ts';
-import { DESTINATION, nameFor, protocolWord } from './syntax.ts';
+import { nameFor } from './syntax.ts';
 import { tenantChainOf } from './tenants.ts';
 
 const DIRECTIONS = ['ingress', 'egress'] as const;
@@ -21,21 +22,18 @@ const ALLOWED = 0x00100000;
 const ALLOW = `meta mark set meta mark | ${ALLOWED} return`;
 const UNMARK = `meta mark set meta mark & ${~ALLOWED >>> 0}`;
 
-export function entryChains({ podRange, network }: MachineView): Fragment {
-  // One mask matches the gateway of every subnet, so that no rule changes when a node joins.
-  const gatewayMask = numberToAddress(2 ** 32 - podRange.size + 2 ** (32 - network.subnetPrefixLength) - 1);
-  const fromGateway = `ip saddr & ${gatewayMask} == ${addressAt(podRange, 1)} return`;
+export function entryChains(view: MachineView): Fragment {
   return {
     sets: { [PODS.ingress]: 'type ipv4_addr : verdict', [PODS.egress]: 'type ipv4_addr : verdict' },
     chains: {
-      [INGRESS_CHAIN]: { rules: [fromGateway, `ip daddr vmap @${PODS.ingress}`] },
+      [INGRESS_CHAIN]: { rules: [`${fromGateway(view)} return`, `ip daddr vmap @${PODS.ingress}`] },
       [EGRESS_CHAIN]: { rules: [`ip saddr vmap @${PODS.egress}`] },
     },
   };
 }
 
 function listOf(ranges: readonly { first: number; last: number }[], format: (end: number) => string): string {
-  return `{ ${ranges.map(({ first, last }) => (first === last ? format(first) : `${format(first)}-${format(last)}`)).join(', ')} }`;
+  return setOf(ranges.map(({ first, last }) => (first === last ? format(first) : `${format(first)}-${format(last)}`)));
 }
 
 function peerMatches(rule: PolicyRule, direction: Direction, nameOf: (set: PodSet) => string): string[] {
@@ -47,7 +45,7 @@ function peerMatches(rule: PolicyRule, direction: Direction, nameOf: (set: PodSe
 
 function portMatches({ ports, declaredPorts }: PolicyRule, nameOf: (set: PodSet) => string): string[] {
   const numbered = [...new Set(ports.map(({ protocol }) => protocol))].flatMap((protocol) => {
-    const word = protocolWord(protocol);
+    const word = protocolOf(protocol);
     const ranges = ports.filter((port) => port.protocol === protocol && port.first <= port.last && port.last <= 65_535);
     return word && ranges.length > 0 ? `${word} dport ${listOf(ranges, String)}` : [];
   });
@@ -84,7 +82,7 @@ export function podChains(pod: AttachedPod, policies: ReadonlyMap<string, Policy
     const rules = direction === 'egress' && pod.isTenant ? [`jump ${tenantChainOf(pod.namespace)}`] : [];
     if (isolating.length > 0) {
       const jumps = isolating.sort().map((key) => `jump ${policyChainOf(key, direction)}`);
-      rules.push(UNMARK, ...jumps, `meta mark & ${ALLOWED} != 0 ${UNMARK} return`, `goto ${REFUSE_CHAIN}`);
+      rules.push(UNMARK, ...jumps, `meta mark & ${ALLOWED} != 0 ${UNMARK} return`, REFUSE);
     }
     if (rules.length === 0) continue;
     const name = nameFor(`pod-${direction}`, pod.uid);

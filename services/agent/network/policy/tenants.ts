@@ -5,13 +5,13 @@ import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
 import { formatCidr } from '../../../../libs/basics/net/ipv4.ts';
 import { ALIAS_RANGE } from '../../../../libs/model/network/addresses.ts';
 import type { MachineView } from '../machine-view.ts';
-import { NODE_ADDRESSES, OUTWARD_MARK, REFUSE_CHAIN } from '../rules/names.ts';
+import { NODE_ADDRESSES, OUTWARD_MARK } from '../rules/names.ts';
+import { DESTINATION, hasMark, LOOPBACKS, REFUSE } from '../rules/syntax.ts';
 import type { Fragment } from '../rules/table.ts';
 import type { KernelSet } from './kernel-sets.ts';
 import { isRemote } from './members.ts';
-import { ADDRESS_SET, DESTINATION, nameFor, PORT_SET, portElement } from './syntax.ts';
+import { ADDRESS_SET, nameFor, PORT_SET, portElement } from './syntax.ts';
 
-const LOOPBACK = '127.0.0.0/8';
 const LINK_LOCAL = '169.254.0.0/16';
 const ENGINE_BRIDGES = ['docker*', 'podman*', 'cni-podman*', 'br-*'];
 /** Open at every node, since a proxy in front of its router may have them. */
@@ -47,7 +47,7 @@ function hostPortsOf(namespace: string): KernelSet {
       const { address, targets, podPorts } = fromBinary(EndpointSchema, value);
       const declared = podPorts
         .filter(({ podPort }) => podPort === 0)
-        .map(({ protocol, hostPort }) => ({ address, protocol: protocol || 'TCP', port: hostPort }));
+        .map(({ protocol, hostPort }) => ({ address, protocol, port: hostPort }));
       return [...targets.filter((target) => target.address === address), ...declared].flatMap(portElement);
     },
   };
@@ -58,13 +58,13 @@ export const tenantChainOf = (namespace: string): string => nameFor('tenant', na
 /** The chain returns for a flow that the default allows. */
 export function tenantDefault(namespace: string, view: MachineView): { fragment: Fragment; sets: KernelSet[] } {
   const [pods, hostPorts] = [podsOf(namespace, view), hostPortsOf(namespace)];
-  const closedRanges = [...[view.podRange, view.serviceRange, ALIAS_RANGE].map(formatCidr), LOOPBACK, LINK_LOCAL];
-  const refuse = (match: string): string => `${match} goto ${REFUSE_CHAIN}`;
+  const closedRanges = [...[view.podRange, view.serviceRange, ALIAS_RANGE].map(formatCidr), LOOPBACKS, LINK_LOCAL];
+  const refuse = (match: string): string => `${match} ${REFUSE}`;
   const rules = [
     `ip daddr @${pods.name} return`,
     // Only at a node: an endpoint that outlives its pod must not open the address to the next pod that has it.
     `ip daddr @${NODE_ADDRESSES} ${DESTINATION} @${hostPorts.name} return`,
-    `ct mark & ${OUTWARD_MARK} != 0 return`,
+    `${hasMark(OUTWARD_MARK)} return`,
     ...closedRanges.map((range) => refuse(`ip daddr ${range}`)),
     `${DESTINATION} @${routerPorts.name} return`,
     refuse(`ip daddr @${NODE_ADDRESSES}`),

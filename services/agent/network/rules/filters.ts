@@ -1,12 +1,13 @@
 // Which new flows may cross the machine, or end at it. These hooks run just before a firewall's.
 
-import { formatCidr, numberToAddress } from '../../../../libs/basics/net/ipv4.ts';
+import { formatCidr } from '../../../../libs/basics/net/ipv4.ts';
 import { DNS_PORT, type MachineView, NODE_LINK, VXLAN_PORT } from '../machine-view.ts';
 import { DEFER_REFUSAL } from './engine-ports.ts';
 import { VXLAN_PEERS } from './guards.ts';
 import { EGRESS_CHAIN, INGRESS_CHAIN, NODE_ADDRESSES, REFUSE_CHAIN } from './names.ts';
 import {
   ENGINE_MARK,
+  fromGateway,
   lacksMark,
   OVERLAY_LINKS,
   OVERLAY_PORTS,
@@ -21,12 +22,6 @@ import type { Chain, Fragment } from './table.ts';
 export const API_ADDRESSES = 'api-addresses';
 
 const ESTABLISHED = 'ct state established,related accept';
-
-/** Matches a packet from any node's gateway, which is the second address of its subnet. */
-function fromGateway({ subnets: [local] }: MachineView): string {
-  const hostBits = numberToAddress((local?.subnet.size ?? 2 ** 32) - 1);
-  return `ip saddr & ${hostBits} == 0.0.0.1`;
-}
 
 /**
  * A program that needs forwarding, such as Docker, finds it on and cannot say so. But it translates its traffic, or keeps it

@@ -1,7 +1,7 @@
-// Pieces of nft's syntax that the base rules share. They are written for nft 1.0.6 and Linux 5.10.
+// Pieces of nft's syntax that the base rules and the policy rules share. They are written for nft 1.0.6 and Linux 5.10.
 
 import { createHash } from 'node:crypto';
-import { formatCidr, parseCidr } from '../../../../libs/basics/net/ipv4.ts';
+import { addressAt, formatCidr, numberToAddress, parseCidr } from '../../../../libs/basics/net/ipv4.ts';
 import { ALIAS_RANGE } from '../../../../libs/model/network/addresses.ts';
 import { TENANT_USERS } from '../../../../libs/model/tenants/namespaces.ts';
 import {
@@ -25,6 +25,16 @@ export const OVERLAY_LINKS = setOf([`"${VXLAN_LINK}"`, `"${WIREGUARD_LINK}"`]);
 export const OVERLAY_PORTS = [WIREGUARD_PORT, VXLAN_PORT];
 export const TENANT_SOCKET = `meta skuid ${TENANT_USERS.first}-${TENANT_USERS.last}`;
 export const REFUSE = `goto ${REFUSE_CHAIN}`;
+
+/** The key of a set of addresses with ports, and a packet's value for it. */
+export const DESTINATION_TYPE = 'ipv4_addr . inet_proto . inet_service';
+export const DESTINATION = 'ip daddr . meta l4proto . th dport';
+
+/** One mask matches the gateway of every subnet, so that no rule changes when a node joins. */
+export function fromGateway({ podRange, network }: MachineView): string {
+  const mask = 2 ** 32 - podRange.size + 2 ** (32 - network.subnetPrefixLength) - 1;
+  return `ip saddr & ${numberToAddress(mask)} == ${addressAt(podRange, 1)}`;
+}
 
 /** The ranges whose addresses exist only as translations. */
 export const virtualRanges = ({ serviceRange }: MachineView): string =>
@@ -56,6 +66,7 @@ const PROTOCOLS = new Map<string, Protocol>([
   ['SCTP', 'sctp'],
 ]);
 
+/** nft's word for a protocol as manifests write it. */
 export const protocolOf = (name: string): Protocol | undefined => PROTOCOLS.get(name);
 export const isPort = (port: number): boolean => Number.isInteger(port) && port > 0 && port < 65_536;
 

@@ -9,6 +9,8 @@ import { POD_SOURCES } from './guards.ts';
 import { NODE_ADDRESSES, OUTWARD_MARK } from './names.ts';
 import {
   clearMarks,
+  DESTINATION,
+  DESTINATION_TYPE,
   ENGINE_MARK,
   hasMark,
   LOOPBACKS,
@@ -31,7 +33,7 @@ export const HOST_PORT_CLIENTS = 'host-port-clients';
 
 const LOCAL = 'fib daddr type local';
 const NODE_PORTS = `meta l4proto . th dport vmap @${FRONTENDS.nodePort}`;
-const lookUp = (map: string): string => `ip daddr . meta l4proto . th dport vmap @${map}`;
+const lookUp = (map: string): string => `${DESTINATION} vmap @${map}`;
 
 /** Node ports are open where the router faces outward. */
 function outwardNodePorts({ router }: MachineView): string[] {
@@ -127,7 +129,7 @@ function sources({ podRange, gateway, subnets }: MachineView): Record<string, Ch
 
 export function translation(view: MachineView): Fragment {
   const { nodePort, ...byAddress } = FRONTENDS;
-  const maps = Object.values(byAddress).map((map) => [map, 'type ipv4_addr . inet_proto . inet_service : verdict']);
+  const maps = Object.values(byAddress).map((map) => [map, `type ${DESTINATION_TYPE} : verdict`]);
   return {
     sets: {
       ...Object.fromEntries(maps),
