@@ -15,8 +15,12 @@ export function before(script: string): string[] {
 }
 
 /** A system tool's output, given `input`. Fails with what it wrote to stderr. */
-export function runTool([program = '', ...args]: readonly string[], input = ''): Promise<string> {
-  const options = { env: { PATH: SYSTEM_PATH, LC_ALL: 'C' }, timeout: TOOL_TIMEOUT_MS, maxBuffer: 256 * 1024 * 1024 };
+export function runTool(
+  [program = '', ...args]: readonly string[],
+  input = '',
+  timeoutMs = TOOL_TIMEOUT_MS,
+): Promise<string> {
+  const options = { env: { PATH: SYSTEM_PATH, LC_ALL: 'C' }, timeout: timeoutMs, maxBuffer: 256 * 1024 * 1024 };
   return new Promise((resolve, reject) => {
     const child = execFile(program, args, options, (cause, stdout, stderr) => {
       const missing = errnoOf(cause) === 'ENOENT' ? `there is no "${program}" program` : undefined;

@@ -25,6 +25,8 @@ import { createDamageCheck } from './repair.ts';
 import { createTable, DELETE_TABLE } from './table.ts';
 
 const CHECK_INTERVAL_MS = 2_000;
+/** A large table is loaded in one transaction. On a busy machine a short limit would end every attempt. */
+const TABLE_TIMEOUT_MS = 300_000;
 
 export interface RulesOptions extends Partial<Machine> {
   readonly log: Logger;
@@ -50,7 +52,7 @@ function describeFailure({ name, wasRead, reason }: FirewallFailure): string {
 
 export function openRules({ log, onProblems, checkIntervalMs = CHECK_INTERVAL_MS, ...given }: RulesOptions): Rules {
   const machine = { ...THIS_MACHINE, ...given };
-  const table = createTable((script) => machine.run(['nft', '-f', '-'], script));
+  const table = createTable((script) => machine.run(['nft', '-f', '-'], script, TABLE_TIMEOUT_MS));
   const writers = [createBaseRules(table), createPolicyRules(table)];
   const findDamage = createDamageCheck(table);
   const oneAtATime = createLimiter(1);

@@ -1,6 +1,5 @@
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { runTool } from '../../system/shell.ts';
 import { Contents } from './contents.ts';
 import type { Chain, Fragment } from './fragment.ts';
 import { type ListedTable, readListing } from './listing.ts';
@@ -24,7 +23,7 @@ export interface Table {
 }
 
 /** `run` applies a script of nft's, and resolves to what nft printed. */
-export function createTable(run = (script: string): Promise<unknown> => runTool(['nft', '-f', '-'], script)): Table {
+export function createTable(run: (script: string) => Promise<unknown>): Table {
   const contents = new Contents();
   const oneAtATime = createLimiter(1);
   let isValid = false;
