@@ -6,6 +6,7 @@ import { routeKeys } from '../../../libs/model/routes/route-table.ts';
 import { TENANT_USERS } from '../../../libs/model/tenants/namespaces.ts';
 import { createPolicyRules } from '../../../services/agent/network/policy/policy-rules.ts';
 import { createBaseRules } from '../../../services/agent/network/rules/base-rules.ts';
+import { createDamageCheck } from '../../../services/agent/network/rules/repair.ts';
 import { removeRules } from '../../../services/agent/network/rules/rules.ts';
 import { createTable } from '../../../services/agent/network/rules/table.ts';
 import { createNamespace, type Namespace, notIsolated } from './namespaces.ts';
@@ -411,13 +412,20 @@ describe.skipIf(notIsolated)('the rules', () => {
       return stop;
     }
 
-    test('an audit finds nothing wrong with a table that has every kind of rule', async () => {
+    test('an audit finds nothing wrong with a table that has every kind of rule, and a flush is found without one', async () => {
       const machine = await createNamespace('machine');
       onTestFinished(machine.close);
       const table = createTable(machine.nft);
       for (const writer of [createBaseRules(table), createPolicyRules(table)]) writer.viewChanged(rig.agentA.view);
       await table.commit();
       expect(await table.audit()).toBeUndefined();
+
+      const findDamage = createDamageCheck(machine, { audit: async () => undefined });
+      expect(await findDamage()).toBeUndefined();
+      await machine.nft('flush table inet berth');
+      expect(await findDamage()).toBe('it has been emptied');
+      await machine.nft('flush ruleset');
+      expect(await findDamage()).toBe('it is missing');
     });
 
     test('the table is repaired after a flush', async () => {

@@ -4,7 +4,7 @@ import { formatCidr } from '../../../../libs/basics/net/ipv4.ts';
 import { DNS_PORT, type MachineView, NODE_LINK, VXLAN_PORT } from '../machine-view.ts';
 import { DEFER_REFUSAL } from './engine-ports.ts';
 import { VXLAN_PEERS } from './guards.ts';
-import { EGRESS_CHAIN, INGRESS_CHAIN, NODE_ADDRESSES, REFUSE_CHAIN } from './names.ts';
+import { EGRESS_CHAIN, INGRESS_CHAIN, NODE_ADDRESSES, REFUSE_CHAIN, SENTINEL_CHAIN } from './names.ts';
 import {
   ENGINE_MARK,
   fromGateway,
@@ -55,6 +55,7 @@ export function filters(view: MachineView): Fragment {
           'reject',
         ],
       },
+      [SENTINEL_CHAIN]: { rules: [] },
       forward: {
         hook: 'type filter hook forward priority -10',
         rules: [
@@ -67,6 +68,7 @@ export function filters(view: MachineView): Fragment {
           `oifname "${NODE_LINK}" ${REFUSE}`,
           // An engine would masquerade its container's packet, and a peer would take it for this machine's.
           `udp dport ${VXLAN_PORT} ip daddr @${VXLAN_PEERS} ip saddr != @${NODE_ADDRESSES} drop`,
+          `jump ${SENTINEL_CHAIN}`,
         ],
       },
       input: {

@@ -12,6 +12,9 @@ export const INGRESS_CHAIN = 'pod-ingress';
 /** A chain of the base rules. It refuses a flow so that its client fails at once. */
 export const REFUSE_CHAIN = 'refuse';
 
+/** An empty chain. That a rule still jumps to it shows that the table has not been flushed. */
+export const SENTINEL_CHAIN = 'sentinel';
+
 /** A bit of the connection's mark. The flow was sent to what faces outward: a node port, an external address, a fixed host port, or the router. */
 export const OUTWARD_MARK = '0x10000000';
 

@@ -20,7 +20,6 @@ import {
   THIS_MACHINE,
 } from './firewalls/open-firewalls.ts';
 import { type Opening, openingsFor } from './firewalls/openings.ts';
-import type { ListedTable } from './listing.ts';
 import { createDamageCheck } from './repair.ts';
 import { createTable, DELETE_TABLE } from './table.ts';
 
@@ -54,7 +53,7 @@ export function openRules({ log, onProblems, checkIntervalMs = CHECK_INTERVAL_MS
   const machine = { ...THIS_MACHINE, ...given };
   const table = createTable((script) => machine.run(['nft', '-f', '-'], script, TABLE_TIMEOUT_MS));
   const writers = [createBaseRules(table), createPolicyRules(table)];
-  const findDamage = createDamageCheck(table);
+  const findDamage = createDamageCheck(machine, table);
   const oneAtATime = createLimiter(1);
   const problems = { table: [] as string[], firewalls: [] as string[] };
   let openings: readonly Opening[] = [];
@@ -78,23 +77,21 @@ export function openRules({ log, onProblems, checkIntervalMs = CHECK_INTERVAL_MS
     }
   }
 
-  /** Resolves to the tables that it found. A failure is a problem, and holds up no pod. */
-  const updateFirewalls = (): Promise<ListedTable[]> =>
+  /** A failure is a problem, and holds up no pod. */
+  const updateFirewalls = (): Promise<void> =>
     oneAtATime(async () => {
       const wanted = openings;
-      let tables: ListedTable[] = [];
       try {
-        tables = await listTables(machine);
+        const tables = await listTables(machine);
         report('firewalls', (await openFirewalls(machine, tables, wanted)).map(describeFailure));
       } catch (error) {
         report('firewalls', [`the machine's firewalls cannot be listed: ${reasonOf(error)}`]);
       }
       opened = wanted;
-      return tables;
     });
 
-  async function check(): Promise<void> {
-    const damage = await findDamage(await updateFirewalls());
+  async function repairTable(): Promise<void> {
+    const damage = await findDamage();
     if (damage) {
       log.warn({ damage }, "the pod network's table was changed, and is being replaced");
       table.invalidate();
@@ -122,7 +119,8 @@ export function openRules({ log, onProblems, checkIntervalMs = CHECK_INTERVAL_MS
       for (;;) {
         await sleep(checkIntervalMs, signal);
         if (signal.aborted) return;
-        await check().catch((err) => log.warn({ err }, "cannot check the pod network's rules"));
+        await repairTable().catch((err) => log.warn({ err }, "cannot check the pod network's rules"));
+        await updateFirewalls();
       }
     },
     problems: () => [...problems.table, ...problems.firewalls],
