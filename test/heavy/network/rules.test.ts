@@ -6,6 +6,7 @@ import { routeKeys } from '../../../libs/model/routes/route-table.ts';
 import { TENANT_USERS } from '../../../libs/model/tenants/namespaces.ts';
 import { createPolicyRules } from '../../../services/agent/network/policy/policy-rules.ts';
 import { createBaseRules } from '../../../services/agent/network/rules/base-rules.ts';
+import { DNS_QUERIES_PER_SECOND } from '../../../services/agent/network/rules/filters.ts';
 import { createDamageCheck } from '../../../services/agent/network/rules/repair.ts';
 import { removeRules } from '../../../services/agent/network/rules/rules.ts';
 import { createTable } from '../../../services/agent/network/rules/table.ts';
@@ -298,6 +299,19 @@ describe.skipIf(notIsolated)('the rules', () => {
       expect(await b.dial(GATEWAY_A, 253, UDP)).toBe(`a ${GATEWAY_B}`);
       expect(await b.dial('10.244.3.1', 253, UDP)).toBe(`a ${GATEWAY_B}`);
       expect(await b1.dial(GATEWAY_A, 253, { ...UDP, ...BRIEFLY })).toBe('silent');
+    });
+
+    test("one pod's flood of DNS queries is cut to its rate", async () => {
+      const arrived = await countAt(rig.a, 'input', `ip saddr ${A2} udp dport 253`);
+      const flood = `const s = dgram.createSocket('udp4').on('error', () => {});
+        const send = (left) => (left > 0 ? s.send('?', () => send(left - 1)) : s.close());
+        s.connect(53, '${NODE_SERVICES}', () => send(${10 * DNS_QUERIES_PER_SECOND}));`;
+      const startMs = performance.now();
+      await rig.a2.run([process.execPath, '-e', flood]);
+      const seconds = (performance.now() - startMs) / 1000;
+      // The first second's worth is a burst.
+      expect(await arrived()).toBeGreaterThanOrEqual(DNS_QUERIES_PER_SECOND);
+      expect(await arrived()).toBeLessThanOrEqual(DNS_QUERIES_PER_SECOND * (1 + seconds));
     });
 
     test('api and the router are at the node services address, and no other port of loopback is', async () => {

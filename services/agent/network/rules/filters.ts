@@ -21,6 +21,11 @@ import type { Chain, Fragment } from './table.ts';
 
 export const API_ADDRESSES = 'api-addresses';
 
+const DNS_CLIENTS = 'dns-clients';
+/** For each pod. One server answers them all, so a flood must be dropped before it fills that server's queue. */
+export const DNS_QUERIES_PER_SECOND = 2_000;
+const DNS_LIMIT = `limit rate over ${DNS_QUERIES_PER_SECOND}/second burst ${DNS_QUERIES_PER_SECOND} packets`;
+
 const ESTABLISHED = 'ct state established,related accept';
 
 /**
@@ -44,7 +49,11 @@ const unclaimedForwarding = ({ podRange }: MachineView): Chain => ({
 export function filters(view: MachineView): Fragment {
   const toDns = `ip daddr ${view.gateway} meta l4proto { tcp, udp } th dport ${DNS_PORT}`;
   return {
-    sets: { [NODE_ADDRESSES]: 'type ipv4_addr', [API_ADDRESSES]: 'type ipv4_addr . inet_service' },
+    sets: {
+      [NODE_ADDRESSES]: 'type ipv4_addr',
+      [API_ADDRESSES]: 'type ipv4_addr . inet_service',
+      [DNS_CLIENTS]: 'type ipv4_addr; flags dynamic, timeout; timeout 10s; size 65535',
+    },
     chains: {
       [REFUSE_CHAIN]: {
         rules: [
@@ -73,7 +82,12 @@ export function filters(view: MachineView): Fragment {
       },
       input: {
         hook: 'type filter hook input priority -10',
-        rules: [ESTABLISHED, `${toDns} goto to-dns`, `iifname ${POD_LINKS} goto from-pod`],
+        rules: [
+          `udp dport ${DNS_PORT} ip daddr ${view.gateway} iifname ${POD_LINKS} update @${DNS_CLIENTS} { ip saddr ${DNS_LIMIT} } drop`,
+          ESTABLISHED,
+          `${toDns} goto to-dns`,
+          `iifname ${POD_LINKS} goto from-pod`,
+        ],
       },
       'clamp-mss': {
         rules: ['iifname', 'oifname'].flatMap((side) =>
