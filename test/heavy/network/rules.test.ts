@@ -403,6 +403,12 @@ describe.skipIf(notIsolated)('the rules', () => {
       expect(await clamped()).toBe(2);
     });
 
+    test("a UDP flow is never masqueraded to one of the overlay's ports", async () => {
+      const low = await countAt(rig.outside, 'input', 'udp dport 8080 udp sport <= 7472');
+      expect(await serversOf(() => rig.a1.dial(OUTSIDE, 8080, UDP))).toEqual(['outside']);
+      expect(await low()).toBe(0);
+    });
+
     test('forwarding that Berth turned on serves pods, and no one else', async () => {
       const { a1, outside, agentA } = rig;
       await outside.ip(`route add ${CONTAINER} via ${A}`);

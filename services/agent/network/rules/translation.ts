@@ -16,6 +16,7 @@ import {
   LOOPBACKS,
   lacksMark,
   OVERLAY_LINKS,
+  OVERLAY_PORTS,
   POD_LINKS,
   REFUSE,
   SERVICE_MARK,
@@ -109,9 +110,16 @@ function sources({ podRange, gateway, subnets }: MachineView): Record<string, Ch
         'oif lo accept',
         `oifname ${POD_LINKS} goto source-to-pod`,
         `oifname ${OVERLAY_LINKS} goto source-to-overlay`,
-        // With ports chosen in order, two flows that begin together can be given the same one, and one loses a packet.
-        `ip saddr ${pods} masquerade fully-random`,
-        `${hasMark(SERVICE_MARK)} ${lacksMark(ENGINE_MARK)} fib saddr type != local masquerade fully-random`,
+        `ip saddr ${pods} goto source-to-outside`,
+        `${hasMark(SERVICE_MARK)} ${lacksMark(ENGINE_MARK)} fib saddr type != local goto source-to-outside`,
+      ],
+    },
+    // With ports chosen in order, two flows that begin together can be given the same one, and one loses a packet.
+    'source-to-outside': {
+      rules: [
+        // Replies to one of the overlay's ports would be taken for its packets.
+        `meta l4proto udp masquerade to :${Math.max(...OVERLAY_PORTS) + 1}-65535 fully-random`,
+        'masquerade fully-random',
       ],
     },
     'source-to-pod': {
