@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
-import { create } from '@bufbuild/protobuf';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { NetworkRouteSchema, NodeRouteSchema, TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { PolicyRouteSchema } from '../../../gen/berth/internal/v1/policies_pb.ts';
+import { NodeRouteSchema, TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
 import { TENANT_USERS } from '../../../libs/model/tenants/namespaces.ts';
 import { createPolicyRules } from '../../../services/agent/network/policy/policy-rules.ts';
@@ -273,7 +273,7 @@ describe.skipIf(notIsolated)('the rules', () => {
       expect(await early()).toBe(`a1 ${OUTSIDE}`);
 
       onTestFinished(() => agentA.changeView());
-      const publish = () => agentA.changeView({ network: create(NetworkRouteSchema, { publishesPorts: true }) });
+      const publish = () => agentA.changeView({ network: { ...agentA.view.network, publishesPorts: true } });
       await publish();
       for (const client of [b, rig.b1, outside]) expect(await client.dial(A, 9003)).toBe('refused');
       const lacking = entry(routeKeys.node('lacking'), NodeRouteSchema, { address: OUTSIDE });
@@ -282,9 +282,18 @@ describe.skipIf(notIsolated)('the rules', () => {
       await agentA.publish(without(lacking)).then(publish);
       expect(await outside.dial(A, 9003)).toBe('refused');
       await agentA.changeView({
-        network: create(NetworkRouteSchema, { publishesPorts: true, outsideRouters: [OUTSIDE] }),
+        network: { ...agentA.view.network, publishesPorts: true, outsideRouters: [OUTSIDE] },
       });
       expect(await outside.dial(A, 9003)).toBe(`a1 ${OUTSIDE}`);
+
+      // A node's address may stand for any of its pods, so only the router passes a policy.
+      const isolating = entry(routeKeys.policy('default/closed'), PolicyRouteSchema, { podSelector: {}, ingress: {} });
+      await agentA.publish(isolating);
+      onTestFinished(() => agentA.publish(without(isolating)));
+      expect(await outside.dial(A, 9003)).toBe(`a1 ${OUTSIDE}`);
+      await agentA.publish(lacking).then(publish);
+      expect(await outside.dial(A, 9003)).toBe('refused');
+      await agentA.publish(without(lacking));
     });
 
     test("DNS is silent while the agent is away, and answers only its own pods and peers' gateways", async () => {

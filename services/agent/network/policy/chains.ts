@@ -4,7 +4,7 @@
 import type { PodSet, PolicyRoute, PolicyRule } from '../../../../gen/berth/internal/v1/policies_pb.ts';
 import { numberToAddress } from '../../../../libs/basics/net/ipv4.ts';
 import type { AttachedPod, MachineView } from '../machine-view.ts';
-import { EGRESS_CHAIN, INGRESS_CHAIN } from '../rules/names.ts';
+import { EGRESS_CHAIN, INGRESS_CHAIN, OUTSIDE_ROUTERS } from '../rules/names.ts';
 import { DESTINATION, fromGateway, protocolOf, REFUSE, setOf } from '../rules/syntax.ts';
 import type { Chain, Fragment } from '../rules/table.ts';
 import { nameFor } from './syntax.ts';
@@ -22,11 +22,14 @@ const ALLOWED = 0x00100000;
 const ALLOW = `meta mark set meta mark | ${ALLOWED} return`;
 const UNMARK = `meta mark set meta mark & ${~ALLOWED >>> 0}`;
 
+/** Nodes and routers are admitted to every pod. */
 export function entryChains(view: MachineView): Fragment {
   return {
     sets: { [PODS.ingress]: 'type ipv4_addr : verdict', [PODS.egress]: 'type ipv4_addr : verdict' },
     chains: {
-      [INGRESS_CHAIN]: { rules: [`${fromGateway(view)} return`, `ip daddr vmap @${PODS.ingress}`] },
+      [INGRESS_CHAIN]: {
+        rules: [`${fromGateway(view)} return`, `ip saddr @${OUTSIDE_ROUTERS} return`, `ip daddr vmap @${PODS.ingress}`],
+      },
       [EGRESS_CHAIN]: { rules: [`ip saddr vmap @${PODS.egress}`] },
     },
   };

@@ -6,7 +6,7 @@ import { forwardingAddressOf } from '../../../../libs/model/network/addresses.ts
 import type { MachineView } from '../machine-view.ts';
 import { FRONTENDS } from './frontends.ts';
 import { POD_SOURCES } from './guards.ts';
-import { NODE_ADDRESSES, OUTWARD_MARK } from './names.ts';
+import { NODE_ADDRESSES, OUTSIDE_ROUTERS, OUTWARD_MARK } from './names.ts';
 import {
   clearMarks,
   DESTINATION,
@@ -143,6 +143,7 @@ export function translation(view: MachineView): Fragment {
       ...Object.fromEntries(maps),
       [nodePort]: 'type inet_proto . inet_service : verdict',
       [HOST_PORT_CLIENTS]: 'type ipv4_addr',
+      [OUTSIDE_ROUTERS]: 'type ipv4_addr',
     },
     chains: { ...destinations(view), ...sources(view) },
   };
