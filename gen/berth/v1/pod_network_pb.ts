@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/pod_network.proto.
  */
 export const file_berth_v1_pod_network: GenFile = /*@__PURE__*/
-  fileDesc("ChpiZXJ0aC92MS9wb2RfbmV0d29yay5wcm90bxIIYmVydGgudjEifwoHTmV0d29yaxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESIwoEc3BlYxgCIAEoCzIVLmJlcnRoLnYxLk5ldHdvcmtTcGVjEicKBnN0YXR1cxgDIAEoCzIXLmJlcnRoLnYxLk5ldHdvcmtTdGF0dXMiYwoLTmV0d29ya1NwZWMSDAoEbW9kZRgBIAEoCRIRCglwb2RfcmFuZ2UYAiABKAkSFQoNc2VydmljZV9yYW5nZRgDIAEoCRIcChRzdWJuZXRfcHJlZml4X2xlbmd0aBgEIAEoBSJnCg1OZXR3b3JrU3RhdHVzEg8KB29mZmVyZWQYASABKAgSMAoPb3V0c2lkZV9yb3V0ZXJzGAIgAygLMhcuYmVydGgudjEuT3V0c2lkZVJvdXRlchITCgtuZXh0X3N1Ym5ldBgDIAEoBSIzCg1PdXRzaWRlUm91dGVyEg8KB2FkZHJlc3MYASABKAkSEQoJbGFzdF9zZWVuGAIgASgJIsYBCgtOb2RlTmV0d29yaxIPCgdsYWNraW5nGAEgASgJEg4KBnN1Ym5ldBgCIAEoCRIVCg13aXJlZ3VhcmRfa2V5GAMgASgJEhkKEXdpcmVndWFyZF9sYWNraW5nGAQgASgJEgsKA210dRgFIAEoBRIUCgxyb3V0ZXJfcG9ydHMYBiADKAUSGgoSY2hlY2tlZF9nZW5lcmF0aW9uGAcgASgFEhMKC3VucmVhY2hhYmxlGAggAygJEhAKCHByb2JsZW1zGAkgAygJYgZwcm90bzM", [file_berth_v1_meta]);
+  fileDesc("ChpiZXJ0aC92MS9wb2RfbmV0d29yay5wcm90bxIIYmVydGgudjEifwoHTmV0d29yaxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESIwoEc3BlYxgCIAEoCzIVLmJlcnRoLnYxLk5ldHdvcmtTcGVjEicKBnN0YXR1cxgDIAEoCzIXLmJlcnRoLnYxLk5ldHdvcmtTdGF0dXMiYwoLTmV0d29ya1NwZWMSDAoEbW9kZRgBIAEoCRIRCglwb2RfcmFuZ2UYAiABKAkSFQoNc2VydmljZV9yYW5nZRgDIAEoCRIcChRzdWJuZXRfcHJlZml4X2xlbmd0aBgEIAEoBSJnCg1OZXR3b3JrU3RhdHVzEg8KB29mZmVyZWQYASABKAgSMAoPb3V0c2lkZV9yb3V0ZXJzGAIgAygLMhcuYmVydGgudjEuT3V0c2lkZVJvdXRlchITCgtuZXh0X3N1Ym5ldBgDIAEoBSIzCg1PdXRzaWRlUm91dGVyEg8KB2FkZHJlc3MYASABKAkSEQoJbGFzdF9zZWVuGAIgASgJIt8BCgtOb2RlTmV0d29yaxIPCgdsYWNraW5nGAEgASgJEg4KBnN1Ym5ldBgCIAEoCRIVCg13aXJlZ3VhcmRfa2V5GAMgASgJEhkKEXdpcmVndWFyZF9sYWNraW5nGAQgASgJEgsKA210dRgFIAEoBRIUCgxyb3V0ZXJfcG9ydHMYBiADKAUSGgoSY2hlY2tlZF9nZW5lcmF0aW9uGAcgASgFEhMKC3VucmVhY2hhYmxlGAggAygJEhAKCHByb2JsZW1zGAkgAygJEhcKD290aGVyX2FkZHJlc3NlcxgKIAMoCWIGcHJvdG8z", [file_berth_v1_meta]);
 
 /**
  * The cluster's pod network. There is at most one, named "default". A cluster without one uses host ports.
@@ -206,6 +206,13 @@ export type NodeNetwork = Message<"berth.v1.NodeNetwork"> & {
    * @generated from field: repeated string problems = 9;
    */
   problems: string[];
+
+  /**
+   * The machine's IPv4 addresses beside the node's own, but for those of loopback, Berth's links and engines' bridges.
+   *
+   * @generated from field: repeated string other_addresses = 10;
+   */
+  otherAddresses: string[];
 };
 
 /**

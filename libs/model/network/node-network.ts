@@ -12,6 +12,7 @@ const SENTENCE_MAX_LENGTH = 512;
 const PROBLEMS_MAX = 8;
 const UNREACHABLE_MAX = 64;
 const ROUTER_PORTS_MAX = 8;
+const OTHER_ADDRESSES_MAX = 16;
 const MTU = { min: 576, max: 65_536 };
 const WIREGUARD_KEY = /^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$/;
 const NODE_NAME = /^[-a-z0-9.]{1,253}$/;
@@ -29,6 +30,7 @@ export function sanitiseNodeNetwork(reported: NodeNetwork): NodeNetwork {
     wireguardLacking: sentence(reported.wireguardLacking),
     mtu: mtu >= MTU.min && mtu <= MTU.max ? mtu : 0,
     routerPorts: [...new Set(routerPorts.slice(0, ROUTER_PORTS_MAX))].filter((port) => port > 0 && port <= 65_535),
+    otherAddresses: reported.otherAddresses.slice(0, OTHER_ADDRESSES_MAX).filter((address) => isIPv4(address)),
     checkedGeneration: reported.checkedGeneration,
     unreachable: reported.unreachable.slice(0, UNREACHABLE_MAX).filter((name) => NODE_NAME.test(name)),
     problems: reported.problems.slice(0, PROBLEMS_MAX).map(sentence),

@@ -28,8 +28,12 @@ export function transportOf({ spec, status }: Node, network: Network | undefined
 }
 
 /** Why the pod network's rules cannot lead to the node's own address, and so to the pods on its host ports. */
-export function whyUnroutable({ status }: Node, { podRange, serviceRange }: Ranges): string | undefined {
-  const address = ipv4AddressOf(status);
+export function whyUnroutable({ status }: Node, ranges: Ranges): string | undefined {
+  return whyNotNodeAddress(ipv4AddressOf(status), ranges);
+}
+
+/** `address` is an IPv4 address, or empty. */
+export function whyNotNodeAddress(address: string, { podRange, serviceRange }: Ranges): string | undefined {
   if (address === '') return 'its address is not an IPv4 address';
   const special = specialRangeOf(address);
   // Loopback is the address of a machine that is the whole cluster.

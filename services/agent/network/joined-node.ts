@@ -73,7 +73,7 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
   }
 
   function describe(): ReturnType<PodNetwork['describe']> {
-    const { obstacle, linkMtu, router } = machine.facts() ?? {};
+    const { obstacle, linkMtu, otherAddresses, router } = machine.facts() ?? {};
     const isSetUp = dataPlane() !== undefined;
     const status = create(NodeNetworkSchema, {
       ...machine.wireguard,
@@ -81,6 +81,7 @@ export function joinMachine(machine: MachineNetwork, { node, api, log }: JoinOpt
       lacking: machine.facts() === undefined ? machine.failure() : isSetUp ? '' : obstacle,
       subnet: isSetUp ? ownSubnet()?.subnet : '',
       mtu: linkMtu,
+      otherAddresses,
       routerPorts: router && !/^(127\.|::1$|localhost$)/.test(router.host) ? [...router.ports] : [],
       problems: [...(obstacle && isSetUp ? [obstacle] : []), ...machine.problems()],
     });

@@ -10,6 +10,8 @@ export const VXLAN_LINK = 'berth-vx';
 export const WIREGUARD_LINK = 'berth-wg';
 /** Begins the name of the machine's end of each pod's link. */
 export const POD_LINK_PREFIX = 'berthp';
+/** Begin the names of container engines' bridges. */
+export const ENGINE_BRIDGE_PREFIXES = ['docker', 'podman', 'cni-podman', 'br-'];
 
 export const WIREGUARD_PORT = 7471;
 export const VXLAN_PORT = 7472;

@@ -6,7 +6,7 @@ import type { DataPlane, DataPlaneOptions, MachineConfig } from './data-plane.ts
 import { findOverlap } from './host/overlap.ts';
 import type { Ownership } from './host/ownership.ts';
 import { claimForwarding, linkExists } from './host/sysctls.ts';
-import { type KernelState, readKernelState } from './links/kernel-state.ts';
+import { type KernelState, otherAddressesOf, readKernelState } from './links/kernel-state.ts';
 import { findPodMtu, linkMtuOf } from './links/mtu.ts';
 import { peersOf } from './links/peers.ts';
 import type { Reachability } from './links/reachability.ts';
@@ -32,6 +32,7 @@ export interface MachineFacts {
   /** Why no new pod can join: a route of the machine's that the ranges overlap, a late engine, or the setting. */
   readonly obstacle: string | undefined;
   readonly linkMtu: number;
+  readonly otherAddresses: string[];
   readonly router: RouterListeners | undefined;
   readonly routeCount: number;
 }
@@ -133,7 +134,13 @@ export function createReconciler(options: ReconcilerOptions): Reconciler {
     const ranges = network && { pod: parseCidr(network.podRange), service: parseCidr(network.serviceRange) };
     const overlap = ranges && findOverlap({ ...ranges, alias: ALIAS_RANGE }, kernel.routes);
     const obstacle = overlap ?? (await options.joinRefusal());
-    facts = { obstacle, linkMtu: linkMtuOf(address, kernel), router, routeCount: kernel.routes.length };
+    facts = {
+      obstacle,
+      linkMtu: linkMtuOf(address, kernel),
+      otherAddresses: otherAddressesOf(address, kernel),
+      router,
+      routeCount: kernel.routes.length,
+    };
     if (ranges) await syncSubnets(ranges.pod);
     // Pods outlive a Network that has gone from the routes, as after a restore from an older backup.
     const inForce = network ?? (allocations.pods.size > 0 ? dataPlane?.view().network : undefined);

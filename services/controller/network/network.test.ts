@@ -46,11 +46,13 @@ test("nodes get subnets, and the routes and doctor follow the network's state", 
   }
 
   await join('sim', '', undefined, { labels: SIMULATED_LABELS, runtimes: ['pod-network'] });
-  await join('a', '192.0.2.1', { wireguardKey: KEY, mtu: 1500, routerPorts: [80, 70_000] });
+  const otherAddresses = ['198.51.100.1', '10.192.0.2', '1.2.3.4 }'];
+  await join('a', '192.0.2.1', { wireguardKey: KEY, mtu: 1500, routerPorts: [80, 70_000], otherAddresses });
   expect(await doctor()).toEqual([expect.stringMatching(/^warning: the cluster has no pod network/)]);
   await apply(objectOf(kinds.Network, 'default', { spec: RANGES }));
   await expect.poll(subnets).toEqual({ a: '10.192.0.0/24' });
   expect(routes.nodes.get('a')).toMatchObject({ wireguardKey: KEY, mtu: 1500, routerPorts: [80] });
+  expect(routes.nodes.get('a').otherAddresses).toEqual(['198.51.100.1']);
   expect(routes.network()).toMatchObject({ ...RANGES, mode: 'Enabled', inUse: false, publishesPorts: false });
   expect((await get(kinds.Network, 'default')).status.offered).toBe(false);
 

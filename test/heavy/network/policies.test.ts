@@ -207,7 +207,9 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
     await containers.ip(
       ...bridges.flatMap((_, n) => [`link set eth${n} up`, `address add 172.17.${n}.2/24 dev eth${n}`]),
     );
-    await outside.ip('address add 169.254.77.7 dev lo');
+    const second = '203.0.113.2';
+    await machines[1].ip(`address add ${second} dev lo`);
+    await outside.ip('address add 169.254.77.7 dev lo', `route add ${second} via ${NODES[1]}`);
     await Promise.all([containers.listen(81), outside.listen(81, 'TCP', '169.254.77.7')]);
 
     const cluster = startCluster(wiring);
@@ -221,6 +223,8 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
     const fixed = { name: '', protocol: 'TCP', podPort: 81, hostPort: 8081, hostIp: '', fixed: true };
     cluster.run(admin, 'default/admin', { ports: [fixed] })();
     cluster.write(routeKeys.node('laptop'), toBinary(NodeRouteSchema, { address: '127.0.0.1' }));
+    const far = { address: NODES[1], otherAddresses: [second], routerPorts: [ROUTER_PORT] };
+    cluster.write(routeKeys.node('n1'), toBinary(NodeRouteSchema, far));
     let id = 20;
     const service = (key, address, port, nodePort?) => [serve(cluster, key, id++, { address, port }, nodePort), 80];
 
@@ -236,6 +240,8 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
       "another node's router": [NODES[1], ROUTER_PORT],
       'port 80 of its node': [NODES[0], 80],
       'port 443 of another node': [NODES[1], 443],
+      "port 443 at a node's second address": [second, 443],
+      'a node port there': [second, 30_080],
       'the outside': [OUTSIDE[0], 81],
     };
     const refused = {
@@ -249,6 +255,7 @@ describe.skipIf(notIsolated)('policies in the kernel', () => {
       "another node's gateway": ['10.64.1.1', 80],
       'another port of its node': [NODES[0], 22],
       'another port of another node': [NODES[1], 22],
+      "another port at a node's second address": [second, 22],
       'another address of its machine': ['203.0.113.1', 80],
       'a link-local address': ['169.254.77.7', 81],
       ...Object.fromEntries(bridges.map((bridge, index) => [bridge, [`172.17.${index}.2`, 81]])),

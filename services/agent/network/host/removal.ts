@@ -1,10 +1,9 @@
 import { hasCode } from '../../../../libs/basics/errors/berth-error.ts';
-import { isOwnLink, ROUTE_PROTOCOL, readKernelState, runIp } from '../links/kernel-state.ts';
+import { isEngineBridge, isOwnLink, ROUTE_PROTOCOL, readKernelState, runIp } from '../links/kernel-state.ts';
 import { removeRules } from '../rules/rules.ts';
 import { claimMachine, type Ownership } from './ownership.ts';
 import { restoreSysctls } from './sysctls.ts';
 
-const ENGINE_BRIDGE = /^(docker|podman|cni-podman|br-)/;
 /** Links that are deleted as a group take the time of one. */
 const DELETION_GROUP = 74_710;
 
@@ -20,7 +19,7 @@ export async function removeFromKernel(ownership: Ownership): Promise<void> {
     ...linkless.map(({ destination }) => `route delete ${destination} proto ${ROUTE_PROTOCOL}`),
   ]);
   // An engine that started later found forwarding on, and relies on it.
-  if (!links.some((link) => ENGINE_BRIDGE.test(link))) restoreSysctls(ownership);
+  if (!links.some(isEngineBridge)) restoreSysctls(ownership);
   await removeRules();
   await ownership.saveOriginalSysctls(undefined);
 }

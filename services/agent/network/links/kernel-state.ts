@@ -1,5 +1,5 @@
 import { runTool } from '../../system/shell.ts';
-import { NODE_LINK, POD_LINK_PREFIX, VXLAN_LINK, WIREGUARD_LINK } from '../machine-view.ts';
+import { ENGINE_BRIDGE_PREFIXES, NODE_LINK, POD_LINK_PREFIX, VXLAN_LINK, WIREGUARD_LINK } from '../machine-view.ts';
 
 /** Marks Berth's routes. No routing daemon is known to use the number. */
 export const ROUTE_PROTOCOL = '74';
@@ -8,6 +8,8 @@ const POD_LINK = new RegExp(`^${POD_LINK_PREFIX}[0-9a-f]{8}$`);
 export const isPodLink = (link: string): boolean => POD_LINK.test(link);
 export const isOwnLink = (link: string): boolean =>
   isPodLink(link) || [NODE_LINK, VXLAN_LINK, WIREGUARD_LINK].includes(link);
+export const isEngineBridge = (link: string): boolean =>
+  ENGINE_BRIDGE_PREFIXES.some((prefix) => link.startsWith(prefix));
 
 export interface KernelLink {
   readonly mtu: number;
@@ -66,6 +68,13 @@ export const neighbourCommand = (neighbour: string, mac: string): string =>
 /** A locally administered MAC that holds the address. udev replaces only a MAC that the kernel chose. */
 export function macOf(prefix: string, address: string): string {
   return [prefix, ...address.split('.').map((octet) => Number(octet).toString(16).padStart(2, '0'))].join(':');
+}
+
+/** Where other machines may reach this one, beside `address`. */
+export function otherAddressesOf(address: string, { links }: Pick<KernelState, 'links'>): string[] {
+  return [...links]
+    .flatMap(([name, { addresses }]) => (isOwnLink(name) || isEngineBridge(name) ? [] : addresses))
+    .filter((each) => each !== address && !each.startsWith('127.'));
 }
 
 export async function readKernelState(): Promise<KernelState> {

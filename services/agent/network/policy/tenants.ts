@@ -4,8 +4,8 @@ import { EndpointSchema, NodeRouteSchema } from '../../../../gen/berth/internal/
 import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
 import { formatCidr } from '../../../../libs/basics/net/ipv4.ts';
 import { ALIAS_RANGE } from '../../../../libs/model/network/addresses.ts';
-import type { MachineView } from '../machine-view.ts';
-import { NODE_ADDRESSES, OUTWARD_MARK } from '../rules/names.ts';
+import { ENGINE_BRIDGE_PREFIXES, type MachineView } from '../machine-view.ts';
+import { ALL_NODE_ADDRESSES, NODE_ADDRESSES, OUTWARD_MARK } from '../rules/names.ts';
 import { DESTINATION, hasMark, LOOPBACKS, REFUSE } from '../rules/syntax.ts';
 import type { Fragment } from '../rules/table.ts';
 import type { KernelSet } from './kernel-sets.ts';
@@ -13,7 +13,6 @@ import { isRemote } from './members.ts';
 import { ADDRESS_SET, nameFor, PORT_SET, portElement } from './syntax.ts';
 
 const LINK_LOCAL = '169.254.0.0/16';
-const ENGINE_BRIDGES = ['docker*', 'podman*', 'cni-podman*', 'br-*'];
 /** Open at every node, since a proxy in front of its router may have them. */
 const WEB_PORTS = [80, 443];
 
@@ -22,8 +21,11 @@ const routerPorts: KernelSet = {
   declaration: PORT_SET,
   group: 'node',
   fromEntry({ value }) {
-    const { address, routerPorts } = fromBinary(NodeRouteSchema, value);
-    return [...WEB_PORTS, ...routerPorts].flatMap((port) => portElement({ address, protocol: 'TCP', port }));
+    const { address, otherAddresses, routerPorts } = fromBinary(NodeRouteSchema, value);
+    const ports = [...WEB_PORTS, ...routerPorts];
+    return [address, ...otherAddresses].flatMap((address) =>
+      ports.flatMap((port) => portElement({ address, protocol: 'TCP', port })),
+    );
   },
 };
 
@@ -67,10 +69,10 @@ export function tenantDefault(namespace: string, view: MachineView): { fragment:
     `${hasMark(OUTWARD_MARK)} return`,
     ...closedRanges.map((range) => refuse(`ip daddr ${range}`)),
     `${DESTINATION} @${routerPorts.name} return`,
-    refuse(`ip daddr @${NODE_ADDRESSES}`),
+    refuse(`ip daddr @${ALL_NODE_ADDRESSES}`),
     // The machine's own addresses, and the broadcast and multicast ones that it listens to.
     refuse('fib daddr type != unicast'),
-    ...ENGINE_BRIDGES.map((bridge) => refuse(`oifname "${bridge}"`)),
+    ...ENGINE_BRIDGE_PREFIXES.map((prefix) => refuse(`oifname "${prefix}*"`)),
   ];
   return { fragment: { chains: { [tenantChainOf(namespace)]: { rules } } }, sets: [pods, hostPorts, routerPorts] };
 }

@@ -5,7 +5,7 @@ import { ENGINE_PORTS } from './engine-ports.ts';
 import { API_ADDRESSES, filters } from './filters.ts';
 import { guards, POD_SOURCES, VXLAN_PEERS } from './guards.ts';
 import { apiAddressesOf, hostPorts, nodeServices } from './machine-ports.ts';
-import { NODE_ADDRESSES, OUTSIDE_ROUTERS } from './names.ts';
+import { ALL_NODE_ADDRESSES, NODE_ADDRESSES, OUTSIDE_ROUTERS } from './names.ts';
 import { type ServiceContext, serviceRules } from './service-rules.ts';
 import type { Fragment, Table } from './table.ts';
 import { HOST_PORT_CLIENTS, translation } from './translation.ts';
@@ -17,6 +17,7 @@ function addresses(view: MachineView): Fragment {
   return {
     elements: {
       [NODE_ADDRESSES]: nodes.map(({ address }) => address).filter(isIPv4),
+      [ALL_NODE_ADDRESSES]: nodes.flatMap(({ address, otherAddresses }) => [address, ...otherAddresses]).filter(isIPv4),
       [VXLAN_PEERS]: view.vxlanPeers.filter(isIPv4),
       [HOST_PORT_CLIENTS]: [...lacking, ...view.network.outsideRouters].filter(isIPv4),
       [OUTSIDE_ROUTERS]: view.network.outsideRouters.filter(isIPv4),

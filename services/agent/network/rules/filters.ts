@@ -4,7 +4,14 @@ import { formatCidr } from '../../../../libs/basics/net/ipv4.ts';
 import { DNS_PORT, type MachineView, NODE_LINK, VXLAN_PORT } from '../machine-view.ts';
 import { DEFER_REFUSAL } from './engine-ports.ts';
 import { VXLAN_PEERS } from './guards.ts';
-import { EGRESS_CHAIN, INGRESS_CHAIN, NODE_ADDRESSES, REFUSE_CHAIN, SENTINEL_CHAIN } from './names.ts';
+import {
+  ALL_NODE_ADDRESSES,
+  EGRESS_CHAIN,
+  INGRESS_CHAIN,
+  NODE_ADDRESSES,
+  REFUSE_CHAIN,
+  SENTINEL_CHAIN,
+} from './names.ts';
 import {
   ENGINE_MARK,
   fromGateway,
@@ -51,6 +58,7 @@ export function filters(view: MachineView): Fragment {
   return {
     sets: {
       [NODE_ADDRESSES]: 'type ipv4_addr',
+      [ALL_NODE_ADDRESSES]: 'type ipv4_addr',
       [API_ADDRESSES]: 'type ipv4_addr . inet_service',
       [DNS_CLIENTS]: 'type ipv4_addr; flags dynamic, timeout; timeout 10s; size 65535',
     },

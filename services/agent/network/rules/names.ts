@@ -20,5 +20,7 @@ export const OUTWARD_MARK = '0x10000000';
 
 /** A set of the base rules: the address of every node, as the routes have them. */
 export const NODE_ADDRESSES = 'node-addresses';
+/** The same with nodes' other addresses. It is for destinations: no packet is trusted for coming from one. */
+export const ALL_NODE_ADDRESSES = 'all-node-addresses';
 /** A set of the base rules: the addresses of the routers that are on no node. */
 export const OUTSIDE_ROUTERS = 'outside-routers';

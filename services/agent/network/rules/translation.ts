@@ -6,7 +6,7 @@ import { forwardingAddressOf } from '../../../../libs/model/network/addresses.ts
 import type { MachineView } from '../machine-view.ts';
 import { FRONTENDS } from './frontends.ts';
 import { POD_SOURCES } from './guards.ts';
-import { NODE_ADDRESSES, OUTSIDE_ROUTERS, OUTWARD_MARK } from './names.ts';
+import { ALL_NODE_ADDRESSES, OUTSIDE_ROUTERS, OUTWARD_MARK } from './names.ts';
 import {
   clearMarks,
   DESTINATION,
@@ -69,7 +69,7 @@ function destinations(view: MachineView): Record<string, Chain> {
       ],
     },
     'translate-pod': {
-      rules: [...services, ...openToAll, `ip daddr @${NODE_ADDRESSES} ${NODE_PORTS}`, ...outwardNodePorts(view)],
+      rules: [...services, ...openToAll, `ip daddr @${ALL_NODE_ADDRESSES} ${NODE_PORTS}`, ...outwardNodePorts(view)],
     },
     'translate-machine': {
       rules: [

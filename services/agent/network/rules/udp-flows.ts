@@ -3,7 +3,7 @@
 // These rules drop one packet of such a flow and give its later ones a new conntrack zone, where they begin a new flow.
 // The zone holds for the client's direction alone, so replies need no rule.
 
-import { NODE_ADDRESSES } from './names.ts';
+import { ALL_NODE_ADDRESSES } from './names.ts';
 import { CURRENT_MARK, ENGINE_MARK, hasMark, lacksMark, SERVICE_MARK, setMark } from './syntax.ts';
 import type { Fragment } from './table.ts';
 
@@ -55,7 +55,7 @@ export const UDP_FLOWS: Fragment = {
         `${hasMark(SERVICE_MARK)} goto udp-translated`,
         `${lacksMark(CURRENT_MARK)} ip daddr . udp dport @${UDP_FRONTENDS} goto udp-untranslated`,
         `${lacksMark(CURRENT_MARK)} udp dport @${UDP_NODE_PORTS} fib daddr type local goto udp-untranslated`,
-        `${lacksMark(CURRENT_MARK)} udp dport @${UDP_NODE_PORTS} ip daddr @${NODE_ADDRESSES} goto udp-untranslated`,
+        `${lacksMark(CURRENT_MARK)} udp dport @${UDP_NODE_PORTS} ip daddr @${ALL_NODE_ADDRESSES} goto udp-untranslated`,
       ],
     },
     'udp-translated': {
