@@ -418,6 +418,22 @@ describe.skipIf(notIsolated)('the rules', () => {
       expect(await low()).toBe(0);
     });
 
+    test("a tenant's broadcasts and multicasts do not reach the machine", async () => {
+      const { a, a1, a2, agentA } = rig;
+      await agentA.changePod(A1, { isTenant: true });
+      onTestFinished(() => agentA.changePod(A1, { isTenant: false }));
+      const received = await countAt(a, 'input', 'udp dport 8099');
+      const script = `const s = dgram.createSocket('udp4').bind(async () => {
+        s.setBroadcast(true);
+        for (const host of ['255.255.255.255', '192.0.2.255', '224.0.0.1']) await new Promise((done) => s.send('?', 8099, host, done));
+        s.close();
+      })`;
+      await a1.run([process.execPath, '-e', script]);
+      expect(await received()).toBe(0);
+      await a2.run([process.execPath, '-e', script]);
+      await expect.poll(received).toBe(3);
+    });
+
     test('forwarding that Berth turned on serves pods, and no one else', async () => {
       const { a1, outside, agentA } = rig;
       await outside.ip(`route add ${CONTAINER} via ${A}`);
