@@ -18,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/pod.proto.
  */
 export const file_berth_v1_pod: GenFile = /*@__PURE__*/
-  fileDesc("ChJiZXJ0aC92MS9wb2QucHJvdG8SCGJlcnRoLnYxInMKA1BvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSIwoGc3RhdHVzGAMgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzIloKD1BvZFRlbXBsYXRlU3BlYxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMi0goKB1BvZFNwZWMSJwoKY29udGFpbmVycxgBIAMoCzITLmJlcnRoLnYxLkNvbnRhaW5lchIsCg9pbml0X2NvbnRhaW5lcnMYAiADKAsyEy5iZXJ0aC52MS5Db250YWluZXISIQoHdm9sdW1lcxgDIAMoCzIQLmJlcnRoLnYxLlZvbHVtZRIWCg5yZXN0YXJ0X3BvbGljeRgEIAEoCRItCiB0ZXJtaW5hdGlvbl9ncmFjZV9wZXJpb2Rfc2Vjb25kcxgFIAEoBUgAiAEBEiQKF2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzGAYgASgFSAGIAQESEQoJbm9kZV9uYW1lGAcgASgJEjoKDW5vZGVfc2VsZWN0b3IYCCADKAsyIy5iZXJ0aC52MS5Qb2RTcGVjLk5vZGVTZWxlY3RvckVudHJ5EiQKCGFmZmluaXR5GAkgASgLMhIuYmVydGgudjEuQWZmaW5pdHkSKQoLdG9sZXJhdGlvbnMYCiADKAsyFC5iZXJ0aC52MS5Ub2xlcmF0aW9uEkcKG3RvcG9sb2d5X3NwcmVhZF9jb25zdHJhaW50cxgLIAMoCzIiLmJlcnRoLnYxLlRvcG9sb2d5U3ByZWFkQ29uc3RyYWludBIpCgtjb25zdHJhaW50cxgMIAMoCzIULmJlcnRoLnYxLkNvbnN0cmFpbnQSHAoEZ2FuZxgNIAEoCzIOLmJlcnRoLnYxLkdhbmcSGwoTcHJpb3JpdHlfY2xhc3NfbmFtZRgOIAEoCRIVCghwcmlvcml0eRgPIAEoBUgCiAEBEhkKEXByZWVtcHRpb25fcG9saWN5GBAgASgJEjcKCG92ZXJoZWFkGBEgAygLMh8uYmVydGgudjEuUG9kU3BlYy5PdmVyaGVhZEVudHJ5QgTI8xgBEjIKEHNjaGVkdWxpbmdfZ2F0ZXMYEiADKAsyGC5iZXJ0aC52MS5TY2hlZHVsaW5nR2F0ZRIUCgxob3N0X25ldHdvcmsYEyABKAgSEAoIaG9zdG5hbWUYFCABKAkSEQoJc3ViZG9tYWluGBUgASgJEjYKEHNlY3VyaXR5X2NvbnRleHQYFiABKAsyHC5iZXJ0aC52MS5Qb2RTZWN1cml0eUNvbnRleHQSOgoSaW1hZ2VfcHVsbF9zZWNyZXRzGBcgAygLMh4uYmVydGgudjEuTG9jYWxPYmplY3RSZWZlcmVuY2USIQoUZW5hYmxlX3NlcnZpY2VfbGlua3MYGCABKAhIA4gBARIaChJwbGFjZW1lbnRfc3RyYXRlZ3kYGSABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgaIAEoBRISCgpkbnNfcG9saWN5GBsgASgJEioKCmRuc19jb25maWcYHCABKAsyFi5iZXJ0aC52MS5Qb2REbnNDb25maWcSKQoMaG9zdF9hbGlhc2VzGB0gAygLMhMuYmVydGgudjEuSG9zdEFsaWFzEi8KFHNldF9ob3N0bmFtZV9hc19mcWRuGB4gASgIUhFzZXRIb3N0bmFtZUFzRlFEThozChFOb2RlU2VsZWN0b3JFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDU92ZXJoZWFkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIjCiFfdGVybWluYXRpb25fZ3JhY2VfcGVyaW9kX3NlY29uZHNCGgoYX2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzQgsKCV9wcmlvcml0eUIXChVfZW5hYmxlX3NlcnZpY2VfbGlua3MiXgoMUG9kRG5zQ29uZmlnEhMKC25hbWVzZXJ2ZXJzGAEgAygJEhAKCHNlYXJjaGVzGAIgAygJEicKB29wdGlvbnMYAyADKAsyFi5iZXJ0aC52MS5Qb2REbnNPcHRpb24iOgoMUG9kRG5zT3B0aW9uEgwKBG5hbWUYASABKAkSEgoFdmFsdWUYAiABKAlIAIgBAUIICgZfdmFsdWUiKgoJSG9zdEFsaWFzEgoKAmlwGAEgASgJEhEKCWhvc3RuYW1lcxgCIAMoCSIeCg5TY2hlZHVsaW5nR2F0ZRIMCgRuYW1lGAEgASgJIrACChJQb2RTZWN1cml0eUNvbnRleHQSGAoLcnVuX2FzX3VzZXIYASABKA1IAIgBARIZCgxydW5fYXNfZ3JvdXAYAiABKA1IAYgBARIcCg9ydW5fYXNfbm9uX3Jvb3QYAyABKAhIAogBARIVCghmc19ncm91cBgEIAEoDUgDiAEBEhsKE3N1cHBsZW1lbnRhbF9ncm91cHMYBSADKA0SMQoPc2VjY29tcF9wcm9maWxlGAYgASgLMhguYmVydGgudjEuU2VjY29tcFByb2ZpbGUSHgoWZnNfZ3JvdXBfY2hhbmdlX3BvbGljeRgHIAEoCUIOCgxfcnVuX2FzX3VzZXJCDwoNX3J1bl9hc19ncm91cEISChBfcnVuX2FzX25vbl9yb290QgsKCV9mc19ncm91cCLAAwoGVm9sdW1lEgwKBG5hbWUYASABKAkSKwoJZW1wdHlfZGlyGAIgASgLMhguYmVydGgudjEuRW1wdHlEaXJTb3VyY2USKwoJaG9zdF9wYXRoGAMgASgLMhguYmVydGgudjEuSG9zdFBhdGhTb3VyY2USLQoKY29uZmlnX21hcBgEIAEoCzIZLmJlcnRoLnYxLkNvbmZpZ01hcFNvdXJjZRImCgZzZWNyZXQYBSABKAsyFi5iZXJ0aC52MS5TZWNyZXRTb3VyY2USPgoMZG93bndhcmRfYXBpGAYgASgLMhsuYmVydGgudjEuRG93bndhcmRBcGlTb3VyY2VSC2Rvd253YXJkQVBJEjYKF3BlcnNpc3RlbnRfdm9sdW1lX2NsYWltGAcgASgLMhUuYmVydGgudjEuQ2xhaW1Tb3VyY2USLAoJZXBoZW1lcmFsGAggASgLMhkuYmVydGgudjEuRXBoZW1lcmFsU291cmNlEiMKA2NzaRgJIAEoCzIWLmJlcnRoLnYxLklubGluZVNvdXJjZRIsCglwcm9qZWN0ZWQYCiABKAsyGS5iZXJ0aC52MS5Qcm9qZWN0ZWRTb3VyY2UiNAoLQ2xhaW1Tb3VyY2USEgoKY2xhaW1fbmFtZRgBIAEoCRIRCglyZWFkX29ubHkYAiABKAgiSQoPRXBoZW1lcmFsU291cmNlEjYKFXZvbHVtZV9jbGFpbV90ZW1wbGF0ZRgBIAEoCzIXLmJlcnRoLnYxLkNsYWltVGVtcGxhdGUiWgoNQ2xhaW1UZW1wbGF0ZRImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESIQoEc3BlYxgCIAEoCzITLmJlcnRoLnYxLkNsYWltU3BlYyLEAQoMSW5saW5lU291cmNlEg4KBmRyaXZlchgBIAEoCRJHChF2b2x1bWVfYXR0cmlidXRlcxgCIAMoCzIsLmJlcnRoLnYxLklubGluZVNvdXJjZS5Wb2x1bWVBdHRyaWJ1dGVzRW50cnkSDwoHZnNfdHlwZRgDIAEoCRIRCglyZWFkX29ubHkYBCABKAgaNwoVVm9sdW1lQXR0cmlidXRlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiOgoORW1wdHlEaXJTb3VyY2USDgoGbWVkaXVtGAEgASgJEhgKCnNpemVfbGltaXQYAiABKAlCBMjzGAEiLAoOSG9zdFBhdGhTb3VyY2USDAoEcGF0aBgBIAEoCRIMCgR0eXBlGAIgASgJIoEBCg9Db25maWdNYXBTb3VyY2USDAoEbmFtZRgBIAEoCRIiCgVpdGVtcxgCIAMoCzITLmJlcnRoLnYxLktleVRvUGF0aBIZCgxkZWZhdWx0X21vZGUYAyABKAVIAIgBARIQCghvcHRpb25hbBgEIAEoCEIPCg1fZGVmYXVsdF9tb2RlIoUBCgxTZWNyZXRTb3VyY2USEwoLc2VjcmV0X25hbWUYASABKAkSIgoFaXRlbXMYAiADKAsyEy5iZXJ0aC52MS5LZXlUb1BhdGgSGQoMZGVmYXVsdF9tb2RlGAMgASgFSACIAQESEAoIb3B0aW9uYWwYBCABKAhCDwoNX2RlZmF1bHRfbW9kZSJqCg9Qcm9qZWN0ZWRTb3VyY2USKwoHc291cmNlcxgBIAMoCzIaLmJlcnRoLnYxLlZvbHVtZVByb2plY3Rpb24SGQoMZGVmYXVsdF9tb2RlGAIgASgFSACIAQFCDwoNX2RlZmF1bHRfbW9kZSKsAQoQVm9sdW1lUHJvamVjdGlvbhIrCgpjb25maWdfbWFwGAEgASgLMhcuYmVydGgudjEuS2V5UHJvamVjdGlvbhInCgZzZWNyZXQYAiABKAsyFy5iZXJ0aC52MS5LZXlQcm9qZWN0aW9uEkIKDGRvd253YXJkX2FwaRgDIAEoCzIfLmJlcnRoLnYxLkRvd253YXJkQXBpUHJvamVjdGlvblILZG93bndhcmRBUEkiUwoNS2V5UHJvamVjdGlvbhIMCgRuYW1lGAEgASgJEiIKBWl0ZW1zGAIgAygLMhMuYmVydGgudjEuS2V5VG9QYXRoEhAKCG9wdGlvbmFsGAMgASgIIkEKFURvd253YXJkQXBpUHJvamVjdGlvbhIoCgVpdGVtcxgBIAMoCzIZLmJlcnRoLnYxLkRvd253YXJkQXBpRmlsZSJCCglLZXlUb1BhdGgSCwoDa2V5GAEgASgJEgwKBHBhdGgYAiABKAkSEQoEbW9kZRgDIAEoBUgAiAEBQgcKBV9tb2RlImkKEURvd253YXJkQXBpU291cmNlEigKBWl0ZW1zGAEgAygLMhkuYmVydGgudjEuRG93bndhcmRBcGlGaWxlEhkKDGRlZmF1bHRfbW9kZRgCIAEoBUgAiAEBQg8KDV9kZWZhdWx0X21vZGUiqgEKD0Rvd253YXJkQXBpRmlsZRIMCgRwYXRoGAEgASgJEjAKCWZpZWxkX3JlZhgCIAEoCzIdLmJlcnRoLnYxLk9iamVjdEZpZWxkU2VsZWN0b3ISOwoScmVzb3VyY2VfZmllbGRfcmVmGAMgASgLMh8uYmVydGgudjEuUmVzb3VyY2VGaWVsZFNlbGVjdG9yEhEKBG1vZGUYBCABKAVIAIgBAUIHCgVfbW9kZSLQAgoJUG9kU3RhdHVzEg0KBXBoYXNlGAEgASgJEg4KBnJlYXNvbhgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEicKCmNvbmRpdGlvbnMYBCADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SFwoHaG9zdF9pcBgFIAEoCVIGaG9zdElQEhUKBnBvZF9pcBgGIAEoCVIFcG9kSVASEgoKc3RhcnRfdGltZRgHIAEoCRI1ChJjb250YWluZXJfc3RhdHVzZXMYCCADKAsyGS5iZXJ0aC52MS5Db250YWluZXJTdGF0dXMSOgoXaW5pdF9jb250YWluZXJfc3RhdHVzZXMYCSADKAsyGS5iZXJ0aC52MS5Db250YWluZXJTdGF0dXMSGwoTbm9taW5hdGVkX25vZGVfbmFtZRgKIAEoCRIWCg5vbl9wb2RfbmV0d29yaxgLIAEoCGIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling, file_berth_v1_volume]);
+  fileDesc("ChJiZXJ0aC92MS9wb2QucHJvdG8SCGJlcnRoLnYxInMKA1BvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSIwoGc3RhdHVzGAMgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzIloKD1BvZFRlbXBsYXRlU3BlYxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMi2wsKB1BvZFNwZWMSJwoKY29udGFpbmVycxgBIAMoCzITLmJlcnRoLnYxLkNvbnRhaW5lchIsCg9pbml0X2NvbnRhaW5lcnMYAiADKAsyEy5iZXJ0aC52MS5Db250YWluZXISIQoHdm9sdW1lcxgDIAMoCzIQLmJlcnRoLnYxLlZvbHVtZRIWCg5yZXN0YXJ0X3BvbGljeRgEIAEoCRItCiB0ZXJtaW5hdGlvbl9ncmFjZV9wZXJpb2Rfc2Vjb25kcxgFIAEoBUgAiAEBEiQKF2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzGAYgASgFSAGIAQESEQoJbm9kZV9uYW1lGAcgASgJEjoKDW5vZGVfc2VsZWN0b3IYCCADKAsyIy5iZXJ0aC52MS5Qb2RTcGVjLk5vZGVTZWxlY3RvckVudHJ5EiQKCGFmZmluaXR5GAkgASgLMhIuYmVydGgudjEuQWZmaW5pdHkSKQoLdG9sZXJhdGlvbnMYCiADKAsyFC5iZXJ0aC52MS5Ub2xlcmF0aW9uEkcKG3RvcG9sb2d5X3NwcmVhZF9jb25zdHJhaW50cxgLIAMoCzIiLmJlcnRoLnYxLlRvcG9sb2d5U3ByZWFkQ29uc3RyYWludBIpCgtjb25zdHJhaW50cxgMIAMoCzIULmJlcnRoLnYxLkNvbnN0cmFpbnQSHAoEZ2FuZxgNIAEoCzIOLmJlcnRoLnYxLkdhbmcSGwoTcHJpb3JpdHlfY2xhc3NfbmFtZRgOIAEoCRIVCghwcmlvcml0eRgPIAEoBUgCiAEBEhkKEXByZWVtcHRpb25fcG9saWN5GBAgASgJEjcKCG92ZXJoZWFkGBEgAygLMh8uYmVydGgudjEuUG9kU3BlYy5PdmVyaGVhZEVudHJ5QgTI8xgBEjIKEHNjaGVkdWxpbmdfZ2F0ZXMYEiADKAsyGC5iZXJ0aC52MS5TY2hlZHVsaW5nR2F0ZRIUCgxob3N0X25ldHdvcmsYEyABKAgSEAoIaG9zdG5hbWUYFCABKAkSEQoJc3ViZG9tYWluGBUgASgJEjYKEHNlY3VyaXR5X2NvbnRleHQYFiABKAsyHC5iZXJ0aC52MS5Qb2RTZWN1cml0eUNvbnRleHQSOgoSaW1hZ2VfcHVsbF9zZWNyZXRzGBcgAygLMh4uYmVydGgudjEuTG9jYWxPYmplY3RSZWZlcmVuY2USIQoUZW5hYmxlX3NlcnZpY2VfbGlua3MYGCABKAhIA4gBARIaChJwbGFjZW1lbnRfc3RyYXRlZ3kYGSABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgaIAEoBRISCgpkbnNfcG9saWN5GBsgASgJEioKCmRuc19jb25maWcYHCABKAsyFi5iZXJ0aC52MS5Qb2REbnNDb25maWcSKQoMaG9zdF9hbGlhc2VzGB0gAygLMhMuYmVydGgudjEuSG9zdEFsaWFzEi8KFHNldF9ob3N0bmFtZV9hc19mcWRuGB4gASgIUhFzZXRIb3N0bmFtZUFzRlFEThIZCghob3N0X3BpZBgfIAEoCFIHaG9zdFBJRBIZCghob3N0X2lwYxggIAEoCFIHaG9zdElQQxIfChdzaGFyZV9wcm9jZXNzX25hbWVzcGFjZRghIAEoCBIwCg9yZWFkaW5lc3NfZ2F0ZXMYIiADKAsyFy5iZXJ0aC52MS5SZWFkaW5lc3NHYXRlGjMKEU5vZGVTZWxlY3RvckVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLwoNT3ZlcmhlYWRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQiMKIV90ZXJtaW5hdGlvbl9ncmFjZV9wZXJpb2Rfc2Vjb25kc0IaChhfYWN0aXZlX2RlYWRsaW5lX3NlY29uZHNCCwoJX3ByaW9yaXR5QhcKFV9lbmFibGVfc2VydmljZV9saW5rcyInCg1SZWFkaW5lc3NHYXRlEhYKDmNvbmRpdGlvbl90eXBlGAEgASgJIl4KDFBvZERuc0NvbmZpZxITCgtuYW1lc2VydmVycxgBIAMoCRIQCghzZWFyY2hlcxgCIAMoCRInCgdvcHRpb25zGAMgAygLMhYuYmVydGgudjEuUG9kRG5zT3B0aW9uIjoKDFBvZERuc09wdGlvbhIMCgRuYW1lGAEgASgJEhIKBXZhbHVlGAIgASgJSACIAQFCCAoGX3ZhbHVlIioKCUhvc3RBbGlhcxIKCgJpcBgBIAEoCRIRCglob3N0bmFtZXMYAiADKAkiHgoOU2NoZWR1bGluZ0dhdGUSDAoEbmFtZRgBIAEoCSLTAgoSUG9kU2VjdXJpdHlDb250ZXh0EhgKC3J1bl9hc191c2VyGAEgASgNSACIAQESGQoMcnVuX2FzX2dyb3VwGAIgASgNSAGIAQESHAoPcnVuX2FzX25vbl9yb290GAMgASgISAKIAQESFQoIZnNfZ3JvdXAYBCABKA1IA4gBARIbChNzdXBwbGVtZW50YWxfZ3JvdXBzGAUgAygNEjEKD3NlY2NvbXBfcHJvZmlsZRgGIAEoCzIYLmJlcnRoLnYxLlNlY2NvbXBQcm9maWxlEh4KFmZzX2dyb3VwX2NoYW5nZV9wb2xpY3kYByABKAkSIQoHc3lzY3RscxgIIAMoCzIQLmJlcnRoLnYxLlN5c2N0bEIOCgxfcnVuX2FzX3VzZXJCDwoNX3J1bl9hc19ncm91cEISChBfcnVuX2FzX25vbl9yb290QgsKCV9mc19ncm91cCIlCgZTeXNjdGwSDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoCSLAAwoGVm9sdW1lEgwKBG5hbWUYASABKAkSKwoJZW1wdHlfZGlyGAIgASgLMhguYmVydGgudjEuRW1wdHlEaXJTb3VyY2USKwoJaG9zdF9wYXRoGAMgASgLMhguYmVydGgudjEuSG9zdFBhdGhTb3VyY2USLQoKY29uZmlnX21hcBgEIAEoCzIZLmJlcnRoLnYxLkNvbmZpZ01hcFNvdXJjZRImCgZzZWNyZXQYBSABKAsyFi5iZXJ0aC52MS5TZWNyZXRTb3VyY2USPgoMZG93bndhcmRfYXBpGAYgASgLMhsuYmVydGgudjEuRG93bndhcmRBcGlTb3VyY2VSC2Rvd253YXJkQVBJEjYKF3BlcnNpc3RlbnRfdm9sdW1lX2NsYWltGAcgASgLMhUuYmVydGgudjEuQ2xhaW1Tb3VyY2USLAoJZXBoZW1lcmFsGAggASgLMhkuYmVydGgudjEuRXBoZW1lcmFsU291cmNlEiMKA2NzaRgJIAEoCzIWLmJlcnRoLnYxLklubGluZVNvdXJjZRIsCglwcm9qZWN0ZWQYCiABKAsyGS5iZXJ0aC52MS5Qcm9qZWN0ZWRTb3VyY2UiNAoLQ2xhaW1Tb3VyY2USEgoKY2xhaW1fbmFtZRgBIAEoCRIRCglyZWFkX29ubHkYAiABKAgiSQoPRXBoZW1lcmFsU291cmNlEjYKFXZvbHVtZV9jbGFpbV90ZW1wbGF0ZRgBIAEoCzIXLmJlcnRoLnYxLkNsYWltVGVtcGxhdGUiWgoNQ2xhaW1UZW1wbGF0ZRImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESIQoEc3BlYxgCIAEoCzITLmJlcnRoLnYxLkNsYWltU3BlYyLEAQoMSW5saW5lU291cmNlEg4KBmRyaXZlchgBIAEoCRJHChF2b2x1bWVfYXR0cmlidXRlcxgCIAMoCzIsLmJlcnRoLnYxLklubGluZVNvdXJjZS5Wb2x1bWVBdHRyaWJ1dGVzRW50cnkSDwoHZnNfdHlwZRgDIAEoCRIRCglyZWFkX29ubHkYBCABKAgaNwoVVm9sdW1lQXR0cmlidXRlc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiOgoORW1wdHlEaXJTb3VyY2USDgoGbWVkaXVtGAEgASgJEhgKCnNpemVfbGltaXQYAiABKAlCBMjzGAEiLAoOSG9zdFBhdGhTb3VyY2USDAoEcGF0aBgBIAEoCRIMCgR0eXBlGAIgASgJIoEBCg9Db25maWdNYXBTb3VyY2USDAoEbmFtZRgBIAEoCRIiCgVpdGVtcxgCIAMoCzITLmJlcnRoLnYxLktleVRvUGF0aBIZCgxkZWZhdWx0X21vZGUYAyABKAVIAIgBARIQCghvcHRpb25hbBgEIAEoCEIPCg1fZGVmYXVsdF9tb2RlIoUBCgxTZWNyZXRTb3VyY2USEwoLc2VjcmV0X25hbWUYASABKAkSIgoFaXRlbXMYAiADKAsyEy5iZXJ0aC52MS5LZXlUb1BhdGgSGQoMZGVmYXVsdF9tb2RlGAMgASgFSACIAQESEAoIb3B0aW9uYWwYBCABKAhCDwoNX2RlZmF1bHRfbW9kZSJqCg9Qcm9qZWN0ZWRTb3VyY2USKwoHc291cmNlcxgBIAMoCzIaLmJlcnRoLnYxLlZvbHVtZVByb2plY3Rpb24SGQoMZGVmYXVsdF9tb2RlGAIgASgFSACIAQFCDwoNX2RlZmF1bHRfbW9kZSKsAQoQVm9sdW1lUHJvamVjdGlvbhIrCgpjb25maWdfbWFwGAEgASgLMhcuYmVydGgudjEuS2V5UHJvamVjdGlvbhInCgZzZWNyZXQYAiABKAsyFy5iZXJ0aC52MS5LZXlQcm9qZWN0aW9uEkIKDGRvd253YXJkX2FwaRgDIAEoCzIfLmJlcnRoLnYxLkRvd253YXJkQXBpUHJvamVjdGlvblILZG93bndhcmRBUEkiUwoNS2V5UHJvamVjdGlvbhIMCgRuYW1lGAEgASgJEiIKBWl0ZW1zGAIgAygLMhMuYmVydGgudjEuS2V5VG9QYXRoEhAKCG9wdGlvbmFsGAMgASgIIkEKFURvd253YXJkQXBpUHJvamVjdGlvbhIoCgVpdGVtcxgBIAMoCzIZLmJlcnRoLnYxLkRvd253YXJkQXBpRmlsZSJCCglLZXlUb1BhdGgSCwoDa2V5GAEgASgJEgwKBHBhdGgYAiABKAkSEQoEbW9kZRgDIAEoBUgAiAEBQgcKBV9tb2RlImkKEURvd253YXJkQXBpU291cmNlEigKBWl0ZW1zGAEgAygLMhkuYmVydGgudjEuRG93bndhcmRBcGlGaWxlEhkKDGRlZmF1bHRfbW9kZRgCIAEoBUgAiAEBQg8KDV9kZWZhdWx0X21vZGUiqgEKD0Rvd253YXJkQXBpRmlsZRIMCgRwYXRoGAEgASgJEjAKCWZpZWxkX3JlZhgCIAEoCzIdLmJlcnRoLnYxLk9iamVjdEZpZWxkU2VsZWN0b3ISOwoScmVzb3VyY2VfZmllbGRfcmVmGAMgASgLMh8uYmVydGgudjEuUmVzb3VyY2VGaWVsZFNlbGVjdG9yEhEKBG1vZGUYBCABKAVIAIgBAUIHCgVfbW9kZSLQAgoJUG9kU3RhdHVzEg0KBXBoYXNlGAEgASgJEg4KBnJlYXNvbhgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEicKCmNvbmRpdGlvbnMYBCADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SFwoHaG9zdF9pcBgFIAEoCVIGaG9zdElQEhUKBnBvZF9pcBgGIAEoCVIFcG9kSVASEgoKc3RhcnRfdGltZRgHIAEoCRI1ChJjb250YWluZXJfc3RhdHVzZXMYCCADKAsyGS5iZXJ0aC52MS5Db250YWluZXJTdGF0dXMSOgoXaW5pdF9jb250YWluZXJfc3RhdHVzZXMYCSADKAsyGS5iZXJ0aC52MS5Db250YWluZXJTdGF0dXMSGwoTbm9taW5hdGVkX25vZGVfbmFtZRgKIAEoCRIWCg5vbl9wb2RfbmV0d29yaxgLIAEoCGIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.v1.Pod
@@ -230,6 +230,28 @@ export type PodSpec = Message<"berth.v1.PodSpec"> & {
    * @generated from field: bool set_hostname_as_fqdn = 30 [json_name = "setHostnameAsFQDN"];
    */
   setHostnameAsFqdn: boolean;
+
+  /**
+   * @generated from field: bool host_pid = 31 [json_name = "hostPID"];
+   */
+  hostPid: boolean;
+
+  /**
+   * @generated from field: bool host_ipc = 32 [json_name = "hostIPC"];
+   */
+  hostIpc: boolean;
+
+  /**
+   * @generated from field: bool share_process_namespace = 33;
+   */
+  shareProcessNamespace: boolean;
+
+  /**
+   * The pod is ready only while each of these conditions is True in its status.
+   *
+   * @generated from field: repeated berth.v1.ReadinessGate readiness_gates = 34;
+   */
+  readinessGates: ReadinessGate[];
 };
 
 /**
@@ -238,6 +260,23 @@ export type PodSpec = Message<"berth.v1.PodSpec"> & {
  */
 export const PodSpecSchema: GenMessage<PodSpec> = /*@__PURE__*/
   messageDesc(file_berth_v1_pod, 2);
+
+/**
+ * @generated from message berth.v1.ReadinessGate
+ */
+export type ReadinessGate = Message<"berth.v1.ReadinessGate"> & {
+  /**
+   * @generated from field: string condition_type = 1;
+   */
+  conditionType: string;
+};
+
+/**
+ * Describes the message berth.v1.ReadinessGate.
+ * Use `create(ReadinessGateSchema)` to create a new message.
+ */
+export const ReadinessGateSchema: GenMessage<ReadinessGate> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 3);
 
 /**
  * @generated from message berth.v1.PodDnsConfig
@@ -264,7 +303,7 @@ export type PodDnsConfig = Message<"berth.v1.PodDnsConfig"> & {
  * Use `create(PodDnsConfigSchema)` to create a new message.
  */
 export const PodDnsConfigSchema: GenMessage<PodDnsConfig> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 3);
+  messageDesc(file_berth_v1_pod, 4);
 
 /**
  * @generated from message berth.v1.PodDnsOption
@@ -286,7 +325,7 @@ export type PodDnsOption = Message<"berth.v1.PodDnsOption"> & {
  * Use `create(PodDnsOptionSchema)` to create a new message.
  */
 export const PodDnsOptionSchema: GenMessage<PodDnsOption> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 4);
+  messageDesc(file_berth_v1_pod, 5);
 
 /**
  * @generated from message berth.v1.HostAlias
@@ -308,7 +347,7 @@ export type HostAlias = Message<"berth.v1.HostAlias"> & {
  * Use `create(HostAliasSchema)` to create a new message.
  */
 export const HostAliasSchema: GenMessage<HostAlias> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 5);
+  messageDesc(file_berth_v1_pod, 6);
 
 /**
  * @generated from message berth.v1.SchedulingGate
@@ -325,7 +364,7 @@ export type SchedulingGate = Message<"berth.v1.SchedulingGate"> & {
  * Use `create(SchedulingGateSchema)` to create a new message.
  */
 export const SchedulingGateSchema: GenMessage<SchedulingGate> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 6);
+  messageDesc(file_berth_v1_pod, 7);
 
 /**
  * @generated from message berth.v1.PodSecurityContext
@@ -367,6 +406,11 @@ export type PodSecurityContext = Message<"berth.v1.PodSecurityContext"> & {
    * @generated from field: string fs_group_change_policy = 7;
    */
   fsGroupChangePolicy: string;
+
+  /**
+   * @generated from field: repeated berth.v1.Sysctl sysctls = 8;
+   */
+  sysctls: Sysctl[];
 };
 
 /**
@@ -374,7 +418,33 @@ export type PodSecurityContext = Message<"berth.v1.PodSecurityContext"> & {
  * Use `create(PodSecurityContextSchema)` to create a new message.
  */
 export const PodSecurityContextSchema: GenMessage<PodSecurityContext> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 7);
+  messageDesc(file_berth_v1_pod, 8);
+
+/**
+ * A kernel parameter of the pod's own network or IPC namespace.
+ *
+ * @generated from message berth.v1.Sysctl
+ */
+export type Sysctl = Message<"berth.v1.Sysctl"> & {
+  /**
+   * Its parts are joined by "." or by "/".
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string value = 2;
+   */
+  value: string;
+};
+
+/**
+ * Describes the message berth.v1.Sysctl.
+ * Use `create(SysctlSchema)` to create a new message.
+ */
+export const SysctlSchema: GenMessage<Sysctl> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 9);
 
 /**
  * One source is set.
@@ -442,7 +512,7 @@ export type Volume = Message<"berth.v1.Volume"> & {
  * Use `create(VolumeSchema)` to create a new message.
  */
 export const VolumeSchema: GenMessage<Volume> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 8);
+  messageDesc(file_berth_v1_pod, 10);
 
 /**
  * @generated from message berth.v1.ClaimSource
@@ -466,7 +536,7 @@ export type ClaimSource = Message<"berth.v1.ClaimSource"> & {
  * Use `create(ClaimSourceSchema)` to create a new message.
  */
 export const ClaimSourceSchema: GenMessage<ClaimSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 9);
+  messageDesc(file_berth_v1_pod, 11);
 
 /**
  * @generated from message berth.v1.EphemeralSource
@@ -483,7 +553,7 @@ export type EphemeralSource = Message<"berth.v1.EphemeralSource"> & {
  * Use `create(EphemeralSourceSchema)` to create a new message.
  */
 export const EphemeralSourceSchema: GenMessage<EphemeralSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 10);
+  messageDesc(file_berth_v1_pod, 12);
 
 /**
  * @generated from message berth.v1.ClaimTemplate
@@ -505,7 +575,7 @@ export type ClaimTemplate = Message<"berth.v1.ClaimTemplate"> & {
  * Use `create(ClaimTemplateSchema)` to create a new message.
  */
 export const ClaimTemplateSchema: GenMessage<ClaimTemplate> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 11);
+  messageDesc(file_berth_v1_pod, 13);
 
 /**
  * @generated from message berth.v1.InlineSource
@@ -539,7 +609,7 @@ export type InlineSource = Message<"berth.v1.InlineSource"> & {
  * Use `create(InlineSourceSchema)` to create a new message.
  */
 export const InlineSourceSchema: GenMessage<InlineSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 12);
+  messageDesc(file_berth_v1_pod, 14);
 
 /**
  * @generated from message berth.v1.EmptyDirSource
@@ -561,7 +631,7 @@ export type EmptyDirSource = Message<"berth.v1.EmptyDirSource"> & {
  * Use `create(EmptyDirSourceSchema)` to create a new message.
  */
 export const EmptyDirSourceSchema: GenMessage<EmptyDirSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 13);
+  messageDesc(file_berth_v1_pod, 15);
 
 /**
  * @generated from message berth.v1.HostPathSource
@@ -583,7 +653,7 @@ export type HostPathSource = Message<"berth.v1.HostPathSource"> & {
  * Use `create(HostPathSourceSchema)` to create a new message.
  */
 export const HostPathSourceSchema: GenMessage<HostPathSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 14);
+  messageDesc(file_berth_v1_pod, 16);
 
 /**
  * @generated from message berth.v1.ConfigMapSource
@@ -615,7 +685,7 @@ export type ConfigMapSource = Message<"berth.v1.ConfigMapSource"> & {
  * Use `create(ConfigMapSourceSchema)` to create a new message.
  */
 export const ConfigMapSourceSchema: GenMessage<ConfigMapSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 15);
+  messageDesc(file_berth_v1_pod, 17);
 
 /**
  * @generated from message berth.v1.SecretSource
@@ -647,7 +717,7 @@ export type SecretSource = Message<"berth.v1.SecretSource"> & {
  * Use `create(SecretSourceSchema)` to create a new message.
  */
 export const SecretSourceSchema: GenMessage<SecretSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 16);
+  messageDesc(file_berth_v1_pod, 18);
 
 /**
  * The files of several sources in one folder. Of two with the same path, the later wins.
@@ -671,7 +741,7 @@ export type ProjectedSource = Message<"berth.v1.ProjectedSource"> & {
  * Use `create(ProjectedSourceSchema)` to create a new message.
  */
 export const ProjectedSourceSchema: GenMessage<ProjectedSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 17);
+  messageDesc(file_berth_v1_pod, 19);
 
 /**
  * At most one source is set.
@@ -700,7 +770,7 @@ export type VolumeProjection = Message<"berth.v1.VolumeProjection"> & {
  * Use `create(VolumeProjectionSchema)` to create a new message.
  */
 export const VolumeProjectionSchema: GenMessage<VolumeProjection> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 18);
+  messageDesc(file_berth_v1_pod, 20);
 
 /**
  * @generated from message berth.v1.KeyProjection
@@ -727,7 +797,7 @@ export type KeyProjection = Message<"berth.v1.KeyProjection"> & {
  * Use `create(KeyProjectionSchema)` to create a new message.
  */
 export const KeyProjectionSchema: GenMessage<KeyProjection> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 19);
+  messageDesc(file_berth_v1_pod, 21);
 
 /**
  * @generated from message berth.v1.DownwardApiProjection
@@ -744,7 +814,7 @@ export type DownwardApiProjection = Message<"berth.v1.DownwardApiProjection"> & 
  * Use `create(DownwardApiProjectionSchema)` to create a new message.
  */
 export const DownwardApiProjectionSchema: GenMessage<DownwardApiProjection> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 20);
+  messageDesc(file_berth_v1_pod, 22);
 
 /**
  * @generated from message berth.v1.KeyToPath
@@ -771,7 +841,7 @@ export type KeyToPath = Message<"berth.v1.KeyToPath"> & {
  * Use `create(KeyToPathSchema)` to create a new message.
  */
 export const KeyToPathSchema: GenMessage<KeyToPath> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 21);
+  messageDesc(file_berth_v1_pod, 23);
 
 /**
  * @generated from message berth.v1.DownwardApiSource
@@ -793,7 +863,7 @@ export type DownwardApiSource = Message<"berth.v1.DownwardApiSource"> & {
  * Use `create(DownwardApiSourceSchema)` to create a new message.
  */
 export const DownwardApiSourceSchema: GenMessage<DownwardApiSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 22);
+  messageDesc(file_berth_v1_pod, 24);
 
 /**
  * @generated from message berth.v1.DownwardApiFile
@@ -825,7 +895,7 @@ export type DownwardApiFile = Message<"berth.v1.DownwardApiFile"> & {
  * Use `create(DownwardApiFileSchema)` to create a new message.
  */
 export const DownwardApiFileSchema: GenMessage<DownwardApiFile> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 23);
+  messageDesc(file_berth_v1_pod, 25);
 
 /**
  * @generated from message berth.v1.PodStatus
@@ -896,5 +966,5 @@ export type PodStatus = Message<"berth.v1.PodStatus"> & {
  * Use `create(PodStatusSchema)` to create a new message.
  */
 export const PodStatusSchema: GenMessage<PodStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 24);
+  messageDesc(file_berth_v1_pod, 26);
 

@@ -2,6 +2,8 @@ import { posix } from 'node:path';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
+import { HOOKS, PROBES } from './probes.ts';
+import { isSafeSysctl } from './sysctls.ts';
 import { checkRange } from './values.ts';
 
 /** A pod that is stopping is outside the quota, so it may not take for ever. */
@@ -25,16 +27,28 @@ function forbid(field: Field, uses: Readonly<Record<string, unknown>>): void {
 
 function checkMounts({ image, volumeMounts }: Container, field: Field): void {
   const folders = volumeMounts.map(({ mountPath }) => posix.join('/', mountPath, '/'));
-  for (const [index, { mountPath, subPath }] of volumeMounts.entries()) {
+  for (const [index, { mountPath, subPath, subPathExpr, mountPropagation }] of volumeMounts.entries()) {
     const item = field.at('volumeMounts').item(index);
     // Whoever writes the volume could turn a folder in it into a link between the agent's check and its mount.
-    forbid(item, { subPath });
+    forbid(item, { subPath, subPathExpr });
+    forbid(item, { mountPropagation });
     if (image !== '') continue;
     if (isSystemPath(mountPath)) {
       item.at('mountPath').refuse("is a system folder, which a tenant's host process cannot cover; use one like /data");
     } else if (folders.some((outer, other) => other !== index && folders[index]?.startsWith(outer))) {
       item.at('mountPath').refuse("is inside another volume, which a tenant's host process cannot have");
     }
+  }
+}
+
+/** The agent makes these requests, and it reaches what the pod may not. */
+function checkRequestHosts(container: Container, field: Field): void {
+  for (const name of PROBES) {
+    const probe = container[name];
+    forbid(field.at(name), { 'httpGet.host': probe?.httpGet?.host, 'tcpSocket.host': probe?.tcpSocket?.host });
+  }
+  for (const name of HOOKS) {
+    forbid(field.at('lifecycle').at(name), { 'httpGet.host': container.lifecycle?.[name]?.httpGet?.host });
   }
 }
 
@@ -51,12 +65,18 @@ function checkContainer(container: Container, field: Field): void {
   forbid(field, { volumeDevices: container.volumeDevices.length });
   field.each('ports', container.ports, ({ hostPort }, item) => forbid(item, { hostPort }));
   checkMounts(container, field);
+  checkRequestHosts(container, field);
+  // The file would be mounted there by root, at a place that the tenant chose. See SYSTEM_FOLDER.
+  if (container.image === '') forbid(field, { terminationMessagePath: container.terminationMessagePath });
 }
 
 /** Records whatever would let a pod out of its namespace on a node. Both api and the agent ask. */
 export function checkConfined(spec: PodSpec, field: Field): void {
   const context = spec.securityContext;
-  forbid(field, { hostNetwork: spec.hostNetwork });
+  forbid(field, { hostNetwork: spec.hostNetwork, hostPID: spec.hostPid, hostIPC: spec.hostIpc });
+  field.at('securityContext').each('sysctls', context?.sysctls ?? [], ({ name }, item) => {
+    forbid(item, { name: !isSafeSysctl(name) });
+  });
   forbid(field.at('securityContext'), {
     runAsUser: context?.runAsUser !== undefined,
     runAsGroup: context?.runAsGroup !== undefined,

@@ -5,6 +5,7 @@ import type {
   ResourceRequirements,
   SeccompProfile,
   SecurityContext,
+  VolumeMount,
 } from '../../../gen/berth/v1/container_pb.ts';
 import { quote, suggestion } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
@@ -84,6 +85,26 @@ function admitResources({ requests, limits }: ResourceRequirements, field: Field
   }
 }
 
+function checkMountOptions(mount: VolumeMount, field: Field, { securityContext }: Container): void {
+  const { subPath, subPathExpr, mountPropagation } = mount;
+  if (subPath !== '') checkPath(subPath, field.at('subPath'), 'relative');
+  if (subPathExpr !== '') checkPath(subPathExpr, field.at('subPathExpr'), 'relative');
+  if (subPath !== '' && subPathExpr !== '') field.refuse('has subPath and subPathExpr, but may have only one');
+  const propagation = field.at('mountPropagation');
+  checkOptionalChoice(mountPropagation, propagation, ['None', 'HostToContainer', 'Bidirectional']);
+  if (mountPropagation === 'Bidirectional' && !securityContext?.privileged) {
+    propagation.refuse('can be Bidirectional only in a privileged container');
+  }
+}
+
+function checkTerminationMessage({ terminationMessagePath, terminationMessagePolicy }: Container, field: Field): void {
+  if (terminationMessagePath !== '') checkPath(terminationMessagePath, field.at('terminationMessagePath'), 'absolute');
+  checkOptionalChoice(terminationMessagePolicy, field.at('terminationMessagePolicy'), [
+    'File',
+    'FallbackToLogsOnError',
+  ]);
+}
+
 function checkMounts(container: Container, field: Field, volumeNames: ReadonlySet<string>): void {
   const checkUniquePath = createUniqueCheck();
   const checkUse = (name: string, path: string, item: Field, pathName: string): void => {
@@ -95,9 +116,9 @@ function checkMounts(container: Container, field: Field, volumeNames: ReadonlySe
     if (path !== '' && place.length === 0) item.at(pathName).refuse('cannot be the root folder');
     else if (path !== '') checkUniquePath(`/${place.join('/')}`, item.at(pathName));
   };
-  field.each('volumeMounts', container.volumeMounts, ({ name, mountPath, subPath }, item) => {
-    checkUse(name, mountPath, item, 'mountPath');
-    if (subPath !== '') checkPath(subPath, item.at('subPath'), 'relative');
+  field.each('volumeMounts', container.volumeMounts, (mount, item) => {
+    checkUse(mount.name, mount.mountPath, item, 'mountPath');
+    checkMountOptions(mount, item, container);
   });
   field.each('volumeDevices', container.volumeDevices, ({ name, devicePath }, item) => {
     checkUse(name, devicePath, item, 'devicePath');
@@ -130,5 +151,6 @@ export function admitContainer(container: Container, field: Field, { volumeNames
   if (container.resources) admitResources(container.resources, field.at('resources'));
   checkMounts(container, field, volumeNames);
   admitProbesAndHooks(container, field);
+  checkTerminationMessage(container, field);
   if (container.securityContext) checkSecurity(container.securityContext, field.at('securityContext'));
 }

@@ -2,11 +2,12 @@ import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec, PodTemplateSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { admitContainer, checkSeccomp } from './container.ts';
-import { checkLabelsAndAnnotations, checkOptionalName, nameForms } from './names.ts';
+import { checkLabelKey, checkLabelsAndAnnotations, checkOptionalName, nameForms } from './names.ts';
 import { checkPlacement } from './placement.ts';
 import { checkPodDns } from './pod-dns.ts';
 import { admitVolume } from './pod-volumes.ts';
 import { PROBES } from './probes.ts';
+import { checkSysctls } from './sysctls.ts';
 import { unsetDefaults } from './unset-defaults.ts';
 import { checkChoice, checkOptionalChoice, checkRange, createUniqueCheck, isPresent } from './values.ts';
 
@@ -58,9 +59,15 @@ export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
   checkOptionalName(spec.hostname, field.at('hostname'), nameForms.label);
   checkOptionalName(spec.subdomain, field.at('subdomain'), nameForms.label);
   checkPodDns(spec, field);
+  if (spec.shareProcessNamespace && spec.hostPid)
+    field.at('shareProcessNamespace').refuse('cannot be true with hostPID');
+  field.each('readinessGates', spec.readinessGates, ({ conditionType }, item) => {
+    checkLabelKey(conditionType, item.at('conditionType'));
+  });
   const { seccompProfile, fsGroupChangePolicy = '' } = spec.securityContext ?? {};
   const security = field.at('securityContext');
   checkSeccomp(seccompProfile, security);
+  checkSysctls(spec, security);
   checkOptionalChoice(fsGroupChangePolicy, security.at('fsGroupChangePolicy'), ['Always', 'OnRootMismatch']);
   field.each('imagePullSecrets', spec.imagePullSecrets, ({ name }, item) => {
     checkOptionalName(name, item.at('name'), nameForms.subdomain);

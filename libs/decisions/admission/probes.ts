@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import type { Container, ExecAction, HttpGetAction, Probe } from '../../../gen/berth/v1/container_pb.ts';
 import { quote, suggestion } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
@@ -5,6 +6,21 @@ import { checkName, nameForms } from './names.ts';
 import { checkChoice, checkNoNul, checkOneOf, checkPort, checkRange } from './values.ts';
 
 export const PROBES = ['startupProbe', 'readinessProbe', 'livenessProbe'] as const;
+export const HOOKS = ['postStart', 'preStop'] as const;
+
+/** Linux's, as Kubernetes names them, without "SIG" and the real-time ones. */
+const SIGNALS = `ABRT ALRM BUS CHLD CLD CONT FPE HUP ILL INT IO IOT KILL PIPE POLL PROF PWR QUIT SEGV STKFLT STOP SYS
+  TERM TRAP TSTP TTIN TTOU URG USR1 USR2 VTALRM WINCH XCPU XFSZ`.split(/\s+/);
+const REAL_TIME_SIGNAL = /^SIGRT(MIN(\+([1-9]|1[0-5]))?|MAX(-([1-9]|1[0-4]))?)$/;
+
+function checkStopSignal(signal: string, field: Field): void {
+  if (signal === '' || SIGNALS.some((name) => signal === `SIG${name}`) || REAL_TIME_SIGNAL.test(signal)) return;
+  field.refuse(`${quote(signal)} is not a signal's name, such as SIGQUIT`);
+}
+
+function checkHost(host: string, field: Field): void {
+  if (host !== '' && !isIP(host)) checkName(host.toLowerCase().replace(/(?<=.)\.$/, ''), field, nameForms.subdomain);
+}
 
 function checkOwnPort(port: string, field: Field, container: Container): void {
   const names = container.ports.map(({ name }) => name);
@@ -26,6 +42,7 @@ function admitActions(
   httpGet.path ||= '/';
   httpGet.scheme ||= 'HTTP';
   checkChoice(httpGet.scheme, request.at('scheme'), ['HTTP', 'HTTPS']);
+  checkHost(httpGet.host, request.at('host'));
   checkOwnPort(httpGet.port, request.at('port'), container);
   if (/\p{Cc}/u.test(httpGet.path)) request.at('path').refuse('must not contain control characters');
   request.each('httpHeaders', httpGet.httpHeaders, ({ name, value }, item) => {
@@ -51,6 +68,7 @@ function admitProbe(probe: Probe, field: Field, container: Container): void {
   admitActions(probe, field, container);
   field.at('exec').each('command', probe.exec?.command ?? [], (word, item) => checkReferences(word, item, container));
   if (probe.tcpSocket) checkOwnPort(probe.tcpSocket.port, field.at('tcpSocket').at('port'), container);
+  if (probe.tcpSocket) checkHost(probe.tcpSocket.host, field.at('tcpSocket').at('host'));
   if (probe.grpc) checkPort(probe.grpc.port, field.at('grpc').at('port'));
   checkRange(probe.initialDelaySeconds, field.at('initialDelaySeconds'), 0);
   for (const name of ['timeoutSeconds', 'periodSeconds', 'successThreshold', 'failureThreshold'] as const) {
@@ -68,7 +86,8 @@ export function admitProbesAndHooks(container: Container, field: Field): void {
     const probe = container[name];
     if (probe) admitProbe(probe, field.at(name), container);
   }
-  for (const name of ['postStart', 'preStop'] as const) {
+  checkStopSignal(container.lifecycle?.stopSignal ?? '', field.at('lifecycle').at('stopSignal'));
+  for (const name of HOOKS) {
     const handler = container.lifecycle?.[name];
     if (handler === undefined) continue;
     const hook = field.at('lifecycle').at(name);

@@ -3,6 +3,11 @@ import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 
 function unsetInContainer(container: Container): void {
   for (const port of container.ports) if (port.hostIp === '0.0.0.0') port.hostIp = '';
+  for (const mount of container.volumeMounts) if (mount.mountPropagation === 'None') mount.mountPropagation = '';
+  if (container.terminationMessagePath === '/dev/termination-log') container.terminationMessagePath = '';
+  if (container.terminationMessagePolicy === 'File') container.terminationMessagePolicy = '';
+  // An image may name another signal, so in a container SIGTERM says something.
+  if (container.image === '' && container.lifecycle?.stopSignal === 'SIGTERM') container.lifecycle.stopSignal = '';
 }
 
 /**

@@ -103,11 +103,11 @@ describe('mistakes', () => {
   test('all are listed, each with its line, field and cause', () => {
     const container = '    imagePulPolicy: Never\n    ports:\n    - containerPort: "80"\n    - containerPort: 70000';
     const labels = `${head('ConfigMap', 'b')}  labels:\n    app.example/name: not valid\n`;
-    expect(problemsIn(`${podWith(container, '  hostPID: true\n  schedulerName: other')}---\n${labels}`)).toEqual([
+    expect(problemsIn(`${podWith(container, '  hostUsers: false\n  schedulerName: other')}---\n${labels}`)).toEqual([
       'm.yaml:9: Pod a: spec.containers[0].imagePulPolicy: is not a field; did you mean "imagePullPolicy"?',
       'm.yaml:11: Pod a: spec.containers[0].ports[0].containerPort: must be a whole number, but is text; remove the quotes',
       'm.yaml:12: Pod a: spec.containers[0].ports[1].containerPort: must be from 1 to 65535, not 70000',
-      expect.stringContaining('m.yaml:13: Pod a: spec.hostPID: is not supported: '),
+      expect.stringContaining('m.yaml:13: Pod a: spec.hostUsers: is not supported: '),
       expect.stringContaining('warning: m.yaml:14: Pod a: spec.schedulerName: is ignored: '),
       expect.stringContaining('m.yaml:21: ConfigMap b: metadata.labels[app.example/name]: "not valid" is not valid'),
     ]);
@@ -234,7 +234,7 @@ describe("a chart's hooks", () => {
     hook('pre-delete'),
     hook('post-delete, pre-rollback,post-rollback'),
     hook('test', 'NetworkPolicy'),
-    `${hook('test-success', 'Pod')}spec: {hostPID: true}`,
+    `${hook('test-success', 'Pod')}spec: {hostUsers: false}`,
     hook('PostDelete', 'ConfigMap', 'argocd.argoproj.io/hook'),
   ])('one for another occasion is skipped unread, and it says so: %j', (text) => {
     expect(parseObjects(text)).toEqual([]);

@@ -28,10 +28,7 @@ function all(names: string, policy: FieldPolicy): Record<string, FieldPolicy> {
 const NO_ACCOUNTS = 'pods get no service account';
 const NO_WINDOWS = 'there are no Windows nodes';
 const NO_CLOUD = 'there is no cloud load balancer; every router serves the port';
-const OWN_NAMESPACES = "a container cannot share its node's or its pod's process namespaces";
-const ONLY_POD_ADDRESS = 'the request always goes to the pod';
 const NO_CLAIMS = 'there is no dynamic resource allocation; use an extended resource';
-const NO_MESSAGE_FILE = 'no termination message is read';
 
 const confinement = {
   seLinuxOptions: refused('SELinux labels are not applied'),
@@ -58,12 +55,8 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
     schedulerName: warned("Berth's scheduler places every pod", 'default-scheduler'),
     hostnameOverride: warned('the host name comes from hostname'),
     os: warned('select nodes by the label kubernetes.io/os'),
-    hostPID: refused(OWN_NAMESPACES, false),
-    hostIPC: refused(OWN_NAMESPACES, false),
-    shareProcessNamespace: refused(OWN_NAMESPACES, false),
     hostUsers: refused('pods get no user namespace of their own', true),
     runtimeClassName: refused('there are no runtime classes, so the pod would run without that isolation'),
-    readinessGates: refused('only probes decide readiness'),
     ephemeralContainers: refused('use berth exec'),
     schedulingGroup: refused('use gang'),
     resourceClaims: refused(NO_CLAIMS),
@@ -71,13 +64,10 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   },
   PodSecurityContext: {
     ...confinement,
-    sysctls: refused('kernel parameters are not set'),
     seLinuxChangePolicy: warned('SELinux labels are not applied'),
     supplementalGroupsPolicy: refused("the image's groups are always kept", 'Merge'),
   },
   Container: {
-    terminationMessagePath: warned(NO_MESSAGE_FILE, '/dev/termination-log'),
-    terminationMessagePolicy: warned(NO_MESSAGE_FILE, 'File'),
     stdinOnce: warned('standard input stays open', false),
     resizePolicy: warned('a resize never restarts a container'),
     restartPolicyRules: refused("the pod's restartPolicy applies to every exit code"),
@@ -85,13 +75,8 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   EnvVarSource: { fileKeyRef: refused('use a ConfigMap or a Secret') },
   ResourceRequirements: { claims: refused(NO_CLAIMS) },
   VolumeMount: {
-    subPathExpr: refused('use subPath'),
-    mountPropagation: refused('mounts do not propagate', 'None'),
     recursiveReadOnly: refused('only the mount itself is made read-only', 'Disabled'),
   },
-  HttpGetAction: { host: refused(ONLY_POD_ADDRESS) },
-  TcpSocketAction: { host: refused(ONLY_POD_ADDRESS) },
-  Lifecycle: { stopSignal: refused('the stop signal cannot be chosen', 'SIGTERM') },
   LifecycleHandler: { tcpSocket: refused('Kubernetes does not run it either') },
   SecurityContext: { ...confinement, procMount: refused('/proc is always masked', 'Default') },
   SeccompProfile: { localhostProfile: refused('use the type RuntimeDefault') },
