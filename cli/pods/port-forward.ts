@@ -43,7 +43,8 @@ function podPort(pod: Pod, port: string): number {
     .map(({ name, containerPort }) => ({ name, number: containerPort }));
   const found = declared.find(({ name, number }) => name === port || String(number) === port);
   // For a host process that declares no port, any number is forwarded to its $PORT.
-  const anyNumber = /^\d+$/.test(port) && containers.some(({ image, ports }) => image === '' && ports.length === 0);
+  const declaresNone = containers.some(({ image, ports }) => image === '' && ports.length === 0);
+  const anyNumber = /^\d+$/.test(port) && (pod.status?.onPodNetwork || declaresNone);
   if (found === undefined && !anyNumber) throw noSuchPort(pod, port, declared);
   return found?.number ?? Number(port);
 }

@@ -15,7 +15,7 @@ export const NOT_FOR_TENANTS = "is not allowed in a tenant's namespace";
  * The last steps into a host process's view of the machine run as root inside that view, so no tenant's volume may
  * stand where those steps find their programs, libraries or settings, or where a tenant could plant a link.
  */
-const SYSTEM_FOLDER = /^\/(|s?bin|lib\w*|usr|etc|nix|proc|sys|dev|run|var|tmp|berth-pod)(\/|$)/;
+const SYSTEM_FOLDER = /^\/(|s?bin|lib\w*|usr|etc|nix|proc|sys|dev|run|var|tmp|berth-(pod|etc|termination-log))(\/|$)/;
 
 export function isSystemPath(path: string): boolean {
   return SYSTEM_FOLDER.test(posix.join('/', path));
@@ -61,6 +61,7 @@ function checkContainer(container: Container, field: Field): void {
     runAsGroup: context?.runAsGroup !== undefined,
     'capabilities.add': context?.capabilities?.add.length,
     seccompProfile: context?.seccompProfile && context.seccompProfile.type !== 'RuntimeDefault',
+    appArmorProfile: context?.appArmorProfile && context.appArmorProfile.type !== 'RuntimeDefault',
   });
   forbid(field, { volumeDevices: container.volumeDevices.length });
   field.each('ports', container.ports, ({ hostPort }, item) => forbid(item, { hostPort }));
@@ -83,6 +84,7 @@ export function checkConfined(spec: PodSpec, field: Field): void {
     fsGroup: context?.fsGroup !== undefined,
     supplementalGroups: context?.supplementalGroups.length,
     seccompProfile: context?.seccompProfile && context.seccompProfile.type !== 'RuntimeDefault',
+    appArmorProfile: context?.appArmorProfile && context.appArmorProfile.type !== 'RuntimeDefault',
   });
   field.each('volumes', spec.volumes, ({ hostPath, csi }, item) => forbid(item, { hostPath, csi }));
   field.each('initContainers', spec.initContainers, checkContainer);

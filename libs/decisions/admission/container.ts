@@ -3,7 +3,6 @@ import type {
   Container,
   ContainerPort,
   ResourceRequirements,
-  SeccompProfile,
   SecurityContext,
   VolumeMount,
 } from '../../../gen/berth/v1/container_pb.ts';
@@ -85,19 +84,23 @@ function admitResources({ requests, limits }: ResourceRequirements, field: Field
   }
 }
 
-function checkMountOptions(mount: VolumeMount, field: Field, { securityContext }: Container): void {
+function checkMountOptions(mount: VolumeMount, field: Field, { image, securityContext }: Container): void {
   const { subPath, subPathExpr, mountPropagation } = mount;
   if (subPath !== '') checkPath(subPath, field.at('subPath'), 'relative');
   if (subPathExpr !== '') checkPath(subPathExpr, field.at('subPathExpr'), 'relative');
   if (subPath !== '' && subPathExpr !== '') field.refuse('has subPath and subPathExpr, but may have only one');
   const propagation = field.at('mountPropagation');
   checkOptionalChoice(mountPropagation, propagation, ['None', 'HostToContainer', 'Bidirectional']);
-  if (mountPropagation === 'Bidirectional' && !securityContext?.privileged) {
-    propagation.refuse('can be Bidirectional only in a privileged container');
+  if (mountPropagation === 'Bidirectional' && (image === '' || !securityContext?.privileged)) {
+    propagation.refuse('can be Bidirectional only in a privileged container that has an image');
   }
 }
 
-function checkTerminationMessage({ terminationMessagePath, terminationMessagePolicy }: Container, field: Field): void {
+function checkTerminationMessage(container: Container, field: Field): void {
+  const { terminationMessagePath, terminationMessagePolicy, volumeMounts } = container;
+  if (terminationMessagePath !== '' && volumeMounts.some(({ mountPath }) => mountPath === terminationMessagePath)) {
+    field.at('terminationMessagePath').warn('is ignored: a volume is mounted there');
+  }
   if (terminationMessagePath !== '') checkPath(terminationMessagePath, field.at('terminationMessagePath'), 'absolute');
   checkOptionalChoice(terminationMessagePolicy, field.at('terminationMessagePolicy'), [
     'File',
@@ -125,12 +128,17 @@ function checkMounts(container: Container, field: Field, volumeNames: ReadonlySe
   });
 }
 
-export function checkSeccomp(profile: SeccompProfile | undefined, field: Field): void {
-  if (profile) checkChoice(profile.type, field.at('seccompProfile').at('type'), ['RuntimeDefault', 'Unconfined']);
+const PROFILES = ['seccompProfile', 'appArmorProfile'] as const;
+
+export function checkProfiles(context: Pick<SecurityContext, (typeof PROFILES)[number]>, field: Field): void {
+  for (const name of PROFILES) {
+    const profile = context[name];
+    if (profile) checkChoice(profile.type, field.at(name).at('type'), ['RuntimeDefault', 'Unconfined']);
+  }
 }
 
 function checkSecurity(context: SecurityContext, field: Field): void {
-  checkSeccomp(context.seccompProfile, field);
+  checkProfiles(context, field);
   if (context.privileged && context.allowPrivilegeEscalation === false) {
     field.at('allowPrivilegeEscalation').refuse('cannot be false in a privileged container');
   }

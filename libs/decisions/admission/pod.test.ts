@@ -5,16 +5,24 @@ import { admitted, pod, problemsOf, workload } from '../manifest/manifest.fixtur
 import { checkConfined } from './confinement.ts';
 
 const IMAGE = { image: 'web:1' };
+const PRIVILEGED = { securityContext: { privileged: true } };
+const HOST_PATH = { hostPath: { path: '/mnt' } };
+const armored = (type) => ({ securityContext: { appArmorProfile: { type } } });
 const sysctls = (names, spec = {}, value = '1') =>
   pod({ ...spec, securityContext: { sysctls: names.map((name) => ({ name, value })) } }, IMAGE);
-const mounting = (mount, main = {}) =>
-  pod({ volumes: [{ name: 'v' }] }, { ...IMAGE, volumeMounts: [{ name: 'v', mountPath: '/v', ...mount }], ...main });
+const mounting = (mount, main = {}, source = {}) =>
+  pod(
+    { volumes: [{ name: 'v', ...source }] },
+    { ...IMAGE, volumeMounts: [{ name: 'v', mountPath: '/v', ...mount }], ...main },
+  );
 const stoppedBy = (stopSignal) => pod({}, { ...IMAGE, lifecycle: { stopSignal } });
 const at = (host) => ({ host, port: 80 });
 
 test.each([
   [pod({ shareProcessNamespace: true, readinessGates: [{ conditionType: 'example.com/ready' }] }, IMAGE), []],
   [pod({}, { ...IMAGE, terminationMessagePath: '/tmp/end', terminationMessagePolicy: 'FallbackToLogsOnError' }), []],
+  [pod(armored('RuntimeDefault'), IMAGE), []],
+  [pod(armored('Unconfined'), { ...IMAGE, ...armored('Unconfined') }), ['appArmorProfile', 'appArmorProfile']],
   [stoppedBy('SIGQUIT'), []],
   [stoppedBy('SIGRTMIN+3'), []],
   [sysctls(['net.ipv4.tcp_keepalive_time', 'kernel/shm_rmid_forced']), []],
@@ -22,8 +30,8 @@ test.each([
   [pod({ hostPID: true, hostIPC: true }, IMAGE), ['hostPID', 'hostIPC']],
   [mounting({ subPathExpr: '$(POD)/logs', mountPropagation: 'HostToContainer' }), ['subPathExpr', 'mountPropagation']],
   [
-    mounting({ mountPropagation: 'Bidirectional' }, { securityContext: { privileged: true } }),
-    ['privileged', 'mountPropagation'],
+    mounting({ mountPropagation: 'Bidirectional' }, PRIVILEGED, HOST_PATH),
+    ['hostPath', 'privileged', 'mountPropagation'],
   ],
   [pod({}, { startupProbe: { httpGet: at('127.0.0.1') }, livenessProbe: { tcpSocket: at('DB.') } }), ['host', 'host']],
   [pod({}, { lifecycle: { preStop: { httpGet: at('::1') } } }), ['host']],
@@ -46,7 +54,13 @@ test.each([
   [sysctls(['kernel.sem'], {}, '1\n2'), 'value: must be printable'],
   [mounting({ subPath: 'a', subPathExpr: 'b' }), 'may have only one'],
   [mounting({ subPathExpr: '../$(A)' }), 'must not contain ".."'],
-  [mounting({ mountPropagation: 'Bidirectional' }), 'only in a privileged container'],
+  [mounting({ mountPropagation: 'Bidirectional' }, {}, HOST_PATH), 'only in a privileged container'],
+  [mounting({ mountPropagation: 'Bidirectional' }, PRIVILEGED), 'only for a hostPath'],
+  [pod({ hostNetwork: true, shareProcessNamespace: true }, IMAGE), 'needs a sandbox'],
+  [pod({ readinessGates: [{ conditionType: 'Ready' }] }), 'that Berth writes'],
+  [pod(armored('Localhost'), IMAGE), 'must be RuntimeDefault or'],
+  [pod({}, { terminationMessagePath: '/dev/termination-log' }), '$BERTH_TERMINATION_LOG'],
+  [workload('StatefulSet', { serviceName: 'db', ordinals: { start: 1 } }), 'ordinals start at 0'],
   [mounting({ mountPropagation: 'Shared' }), 'must be None,'],
   [pod({}, { terminationMessagePath: 'end' }), 'must start with "/"'],
   [pod({}, { terminationMessagePolicy: 'Logs' }), 'must be File or'],
@@ -62,12 +76,14 @@ test('defaults that 0.1 dropped roll no pods', () => {
     return templateHash(admitted(workload('Deployment', {}, { ...spec, containers, volumes })));
   };
   const flags = { hostPID: false, hostIPC: false, shareProcessNamespace: false };
-  const messages = { terminationMessagePath: '/dev/termination-log', terminationMessagePolicy: 'File' };
+  const messages = { ...IMAGE, terminationMessagePath: '/dev/termination-log', terminationMessagePolicy: 'File' };
   const spelledOut = hashOf(
-    { ...flags, readinessGates: [], securityContext: { sysctls: [] } },
-    { ...messages, lifecycle: { stopSignal: 'SIGTERM' } },
+    { ...flags, readinessGates: [], securityContext: { sysctls: [], appArmorProfile: {}, seLinuxOptions: {} } },
+    messages,
     { mountPropagation: 'None', subPathExpr: '' },
   );
-  expect(spelledOut).toBe(hashOf({ securityContext: {} }, { lifecycle: {} }, {}));
+  expect(spelledOut).toBe(hashOf({ securityContext: {} }, IMAGE, {}));
+  expect(hashOf({}, { lifecycle: { stopSignal: 'SIGTERM' } }, {})).toBe(hashOf({}, { lifecycle: {} }, {}));
+  expect(problemsOf(workload('StatefulSet', { serviceName: 'db', ordinals: { start: 0 } }))).toEqual([]);
   expect(admitted(stoppedBy('SIGTERM')).spec.containers[0].lifecycle.stopSignal).toBe('SIGTERM');
 });

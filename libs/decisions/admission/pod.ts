@@ -1,14 +1,16 @@
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec, PodTemplateSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import { BERTH_CONDITIONS } from '../../model/pods/readiness-gates.ts';
 import type { Field } from '../../model/resources/field.ts';
-import { admitContainer, checkSeccomp } from './container.ts';
+import { admitContainer, checkProfiles } from './container.ts';
 import { checkLabelKey, checkLabelsAndAnnotations, checkOptionalName, nameForms } from './names.ts';
 import { checkPlacement } from './placement.ts';
 import { checkPodDns } from './pod-dns.ts';
+import { checkSharing } from './pod-sharing.ts';
 import { admitVolume } from './pod-volumes.ts';
 import { PROBES } from './probes.ts';
 import { checkSysctls } from './sysctls.ts';
-import { unsetDefaults } from './unset-defaults.ts';
+import { TERMINATION_LOG, unsetDefaults } from './unset-defaults.ts';
 import { checkChoice, checkOptionalChoice, checkRange, createUniqueCheck, isPresent } from './values.ts';
 
 const DEFAULT_GRACE_SECONDS = 30;
@@ -49,7 +51,20 @@ function admitContainers(spec: PodSpec, field: Field, volumeNames: ReadonlySet<s
   if (spec.containers.length === 0) field.at('containers').refuseMissing('needs at least one container');
 }
 
+/** Call it while the default path is still spelled out. */
+function warnOfTerminationLogs(spec: PodSpec, field: Field): void {
+  for (const list of ['initContainers', 'containers'] as const) {
+    field.each(list, spec[list], ({ image, terminationMessagePath }, item) => {
+      if (image !== '' || terminationMessagePath !== TERMINATION_LOG) return;
+      item
+        .at('terminationMessagePath')
+        .warn("is in the machine's /dev; a host process writes to $BERTH_TERMINATION_LOG");
+    });
+  }
+}
+
 export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
+  warnOfTerminationLogs(spec, field);
   unsetDefaults(spec);
   if (role.restartPolicies.includes('Always')) spec.restartPolicy ||= 'Always';
   spec.terminationGracePeriodSeconds ??= DEFAULT_GRACE_SECONDS;
@@ -59,14 +74,14 @@ export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
   checkOptionalName(spec.hostname, field.at('hostname'), nameForms.label);
   checkOptionalName(spec.subdomain, field.at('subdomain'), nameForms.label);
   checkPodDns(spec, field);
-  if (spec.shareProcessNamespace && spec.hostPid)
-    field.at('shareProcessNamespace').refuse('cannot be true with hostPID');
+  checkSharing(spec, field);
   field.each('readinessGates', spec.readinessGates, ({ conditionType }, item) => {
     checkLabelKey(conditionType, item.at('conditionType'));
+    if (BERTH_CONDITIONS.has(conditionType)) item.at('conditionType').refuse('is a condition that Berth writes');
   });
-  const { seccompProfile, fsGroupChangePolicy = '' } = spec.securityContext ?? {};
+  const { fsGroupChangePolicy = '' } = spec.securityContext ?? {};
   const security = field.at('securityContext');
-  checkSeccomp(seccompProfile, security);
+  checkProfiles(spec.securityContext ?? {}, security);
   checkSysctls(spec, security);
   checkOptionalChoice(fsGroupChangePolicy, security.at('fsGroupChangePolicy'), ['Always', 'OnRootMismatch']);
   field.each('imagePullSecrets', spec.imagePullSecrets, ({ name }, item) => {

@@ -23,13 +23,15 @@ const SAFE = new Set([
   'net.ipv4.tcp_keepalive_intvl',
   'net.ipv4.tcp_keepalive_probes',
   'net.ipv4.tcp_keepalive_time',
+  'net.ipv4.tcp_notsent_lowat',
   'net.ipv4.tcp_rmem',
+  'net.ipv4.tcp_slow_start_after_idle',
   'net.ipv4.tcp_syncookies',
   'net.ipv4.tcp_wmem',
 ]);
 
 /** As in sysctl.d, the first separator joins the parts, and the other stands for a dot in one, as in a link's name. */
-function dottedSysctlName(name: string): string {
+export function dottedSysctlName(name: string): string {
   return /^[^.]*\//.test(name) ? name.replace(/[./]/g, (separator) => (separator === '/' ? '.' : '/')) : name;
 }
 

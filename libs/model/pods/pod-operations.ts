@@ -12,6 +12,7 @@ import { toBinary } from '../../basics/codec/codec.ts';
 import { check, put, remove, type Transaction } from '../../transport/store/operations.ts';
 import { keyOf, metaOf, timestamp } from '../resources/metadata.ts';
 import { bindingKey, isFinal, isTerminating, PODS, type PodRecord, statusKey, templateKey } from './pod-record.ts';
+import { withGatesApplied } from './readiness-gates.ts';
 
 const DEFAULT_GRACE_SECONDS = 30;
 
@@ -48,10 +49,10 @@ export function putBinding(pod: ObjectMeta, node: string, time: string): Operati
   return put({ collection: PODS, key: bindingKey(keyOf(pod)), ifRevision: 0n }, binding);
 }
 
-/** Commit it with `checkPod`, so that a status cannot outlive its pod. */
+/** Commit it with `checkPod`, so that a status cannot outlive its pod. Ready is stored as the gates allow. */
 export function putStatus(pod: PodRecord, status: PodStatus): Operation {
   const target = { collection: PODS, key: statusKey(pod.key), ifRevision: pod.statusRevision };
-  return put(target, toBinary(PodStatusSchema, status));
+  return put(target, toBinary(PodStatusSchema, withGatesApplied(pod, status)));
 }
 
 /** Removes the pod's records without asking its node. It fails if the pod was bound in the meantime. */

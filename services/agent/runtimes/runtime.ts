@@ -90,9 +90,11 @@ export interface Mount {
   readonly readOnly: boolean;
   /** A block volume: a device, or without root the file that stands for one. */
   readonly device?: boolean;
+  /** HostToContainer or Bidirectional. */
+  readonly propagation?: string;
 }
 
-export type BindMount = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
+export type BindMount = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly' | 'propagation'>;
 
 /** A process that does nothing but hold a pod's network, while the pod's containers come and go. */
 export interface Sandbox {
@@ -120,6 +122,8 @@ export interface Launch extends Run {
   /** Holds Secret values: keep it out of logs, arguments and files that others can read. */
   readonly environment: ReadonlyMap<string, string>;
   readonly mounts: readonly Mount[];
+  /** The file on the node in which the run may leave a termination message. */
+  readonly terminationLog?: string;
   readonly resources: Resources;
 }
 

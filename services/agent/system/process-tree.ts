@@ -42,7 +42,7 @@ export function membersOf(table: readonly ProcessRow[], { helpers, cgroupPids, r
 }
 
 /** A negative id names a process group. One that has gone, or has become another user's, is passed over. */
-export function signalIfThere(pid: number, signal: NodeJS.Signals): void {
+export function signalIfThere(pid: number, signal: NodeJS.Signals | number): void {
   try {
     process.kill(pid, signal);
   } catch (error) {

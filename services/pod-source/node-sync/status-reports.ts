@@ -5,6 +5,7 @@ import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import { isOutOfDate, type MessageStamp } from '../../../libs/model/nodes/offer-cache.ts';
 import { checkPod, putStatus, removePod } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { afterReport } from '../../../libs/model/pods/readiness-gates.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
 import type { BusMessage } from '../../../libs/transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts';
@@ -27,8 +28,9 @@ const ACKNOWLEDGED = new Uint8Array();
 function writesFor(pod: PodRecord, { status, stopped }: PodReport): Transaction {
   if (stopped && isTerminating(pod)) return removePod(pod);
   if (status === undefined || isFinal(pod.status)) return [];
-  if (pod.status && sameMessage(pod.status, status)) return [];
-  return [checkPod(pod), putStatus(pod, status)];
+  const next = afterReport(pod, status);
+  if (pod.status && sameMessage(pod.status, next)) return [];
+  return [checkPod(pod), putStatus(pod, next)];
 }
 
 /** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */

@@ -7,6 +7,7 @@ import { freePort } from '../../support/ports.ts';
 import { berth, manifests, outputIn, pod, statusOf } from './cluster.fixture.ts';
 import { type Engine, startEngine } from './engine.ts';
 import { notIsolated, ON_POD_NETWORK } from './isolation.ts';
+import { expectPodFieldsHonoured } from './pod-fields.ts';
 
 const image = 'localhost/redis:7';
 const field = (name: string, fieldPath: string) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
@@ -137,6 +138,8 @@ describe.skipIf(notIsolated)('containers on the pod network', () => {
     await expect.poll(() => inside('mixed', script)).toBe(`${user}\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\nOK`);
     expect(await get('mixed', '127.0.0.1:90')).toBe('process');
   });
+
+  test('the pod fields that charts use are honoured', () => expectPodFieldsHonoured(cluster, image));
 
   test('a sandbox that dies comes back with the same address, and all that ran in it is restarted', async () => {
     const { podIp } = await mixedStatus();

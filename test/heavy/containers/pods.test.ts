@@ -5,6 +5,7 @@ import { type Cluster, startCluster } from '../../support/cluster.ts';
 import { berth, manifests, outputIn, pod, statusOf } from './cluster.fixture.ts';
 import { type Engine, startEngine } from './engine.ts';
 import { notIsolated } from './isolation.ts';
+import { expectPodFieldsHonoured } from './pod-fields.ts';
 
 const image = 'localhost/busybox:1';
 const metadata = { labels: { app: 'db' } };
@@ -147,4 +148,6 @@ describe.skipIf(notIsolated)('berth up with an engine', () => {
       .poll(() => cluster.client.list(kinds.Pod, { labelSelector: `job-name=${name}` }))
       .toMatchObject([{ status: { phase: 'Failed', containerStatuses: [{ state: { terminated } }] } }]);
   });
+
+  test('the pod fields that charts use are honoured', () => expectPodFieldsHonoured(cluster, image));
 });

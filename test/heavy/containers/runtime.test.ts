@@ -242,7 +242,7 @@ describe.skipIf(notIsolated)('the container runtime', () => {
     const node = await openNode(engine);
     const pod = node.pod([idle]);
     const first = await node.start(pod);
-    await engine.cli('kill', await engine.cli('ps', '--quiet', '--filter', 'ancestor=localhost/berth-sandbox:1'));
+    await engine.cli('kill', await engine.cli('ps', '--quiet', '--filter', 'ancestor=localhost/berth-sandbox:2'));
     expect((await first.exited).code).toBe(137);
     const second = await node.start(pod, { attempt: 1 });
     expect((await exec(second, 'ip address')).stdout).toContain(`inet ${second.address}/`);

@@ -8,6 +8,7 @@ import { checkBinding, checkPodVersion, putPod, putStatus } from '../../../model
 import { isOwnRecordUnchangedSince, PODS, type PodRecord, wholePod } from '../../../model/pods/pod-record.ts';
 import { assemblePods } from '../../../model/pods/pod-table.ts';
 import { readPods } from '../../../model/pods/read-pods.ts';
+import { afterClientWrite } from '../../../model/pods/readiness-gates.ts';
 import { metaOf, own } from '../../../model/resources/metadata.ts';
 import type { Labels } from '../../../model/resources/selectors.ts';
 import { withClaimNames } from '../../../model/volumes/claims.ts';
@@ -58,7 +59,7 @@ export const podStorage: KindStorage<Pod> = {
   write: (pod, stored) => podWrites(pod, stored?.pod),
   writeStatus: ({ status = create(PodStatusSchema) }, stored) => [
     ...checkPodVersion(recordOf(stored)),
-    putStatus(recordOf(stored), status),
+    putStatus(recordOf(stored), afterClientWrite(recordOf(stored), status)),
   ],
   checkVersion: (stored) => checkPodVersion(recordOf(stored)),
   isUnchangedSince: (stored, resourceVersion) => isOwnRecordUnchangedSince(recordOf(stored), resourceVersion),

@@ -5,7 +5,7 @@ export interface FieldPolicy {
   /** "dropped" is for what a Kubernetes server writes, and so turns up in the output of `kubectl get`. */
   readonly action: 'dropped' | 'warned' | 'refused';
   readonly reason: string;
-  /** A value that asks for what Berth does anyway, and so gets no warning or refusal. */
+  /** A value that asks for what Berth does anyway, and so gets no warning or refusal. A mapping is "key: value". */
   readonly harmless?: string | boolean;
   /** Values that are refused despite `action`, because ignoring them would expose something private. */
   readonly unsafe?: RegExp;
@@ -32,7 +32,6 @@ const NO_CLAIMS = 'there is no dynamic resource allocation; use an extended reso
 
 const confinement = {
   seLinuxOptions: refused('SELinux labels are not applied'),
-  appArmorProfile: refused('AppArmor profiles are not applied'),
   windowsOptions: warned(NO_WINDOWS),
 };
 
@@ -79,6 +78,7 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   },
   LifecycleHandler: { tcpSocket: refused('Kubernetes does not run it either') },
   SecurityContext: { ...confinement, procMount: refused('/proc is always masked', 'Default') },
+  AppArmorProfile: { localhostProfile: refused('use the type RuntimeDefault') },
   SeccompProfile: { localhostProfile: refused('use the type RuntimeDefault') },
   VolumeProjection: {
     serviceAccountToken: warned(NO_ACCOUNTS),
@@ -112,7 +112,7 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   SpdkConfig: all('rpcSocket', dropped),
   StatefulSetSpec: {
     persistentVolumeClaimRetentionPolicy: warned('claims are always kept'),
-    ordinals: refused('ordinals start at 0'),
+    ordinals: refused('ordinals start at 0', 'start: 0'),
   },
   JobSpec: {
     selector: warned('a Job finds its pods by ownership'),

@@ -58,6 +58,11 @@ function decodeField(descriptor: DescField, tree: Tree, field: Field): JsonValue
   return unset ? undefined : decodeOne(descriptor, tree, field);
 }
 
+function isHarmless(tree: Tree, harmless: string | boolean | undefined): boolean {
+  if (tree.shape !== 'mapping') return tree.shape === 'leaf' && tree.value === harmless;
+  return [...tree.entries].every(([key, value]) => value.shape === 'leaf' && `${key}: ${value.text}` === harmless);
+}
+
 function reportUnknown(schema: DescMessage, key: string, tree: Tree, field: Field): void {
   const policies = own(unsupportedFields, schema.name) ?? {};
   const policy = own(policies, key);
@@ -66,7 +71,7 @@ function reportUnknown(schema: DescMessage, key: string, tree: Tree, field: Fiel
     const child = schema.fields.find(({ message }) => message && fieldsByJsonName(message).has(key));
     const hint = suggestion(key, known) || (child ? `; does it belong under ${child.jsonName}?` : '');
     field.refuse(`is not a field${hint}`);
-  } else if (!isEmpty(tree) && !(tree.shape === 'leaf' && tree.value === policy.harmless)) {
+  } else if (!isEmpty(tree) && !isHarmless(tree, policy.harmless)) {
     const isUnsafe = tree.shape === 'leaf' && policy.unsafe?.test(tree.text.toLowerCase());
     if (isUnsafe) field.refuse(`names a private class, but ${policy.reason}; remove it if that is what you want`);
     else if (policy.action === 'warned') field.warn(`is ignored: ${policy.reason}`);

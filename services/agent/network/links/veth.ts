@@ -22,12 +22,14 @@ export interface Veth {
   readonly mtu: number;
 }
 
-/** The last two sysctls are changed only from the kernel's defaults, since a pod may have set its own. */
+/** Defaults are set only for a new link, which lacks route_localnet. After that the pod may have set its own. */
 const POD_END_SCRIPT = `cd /proc/sys/net
+if grep -qx 0 ipv4/conf/eth0/route_localnet; then
+  if grep -qx 1024 ipv4/ip_unprivileged_port_start; then echo 0 >ipv4/ip_unprivileged_port_start; fi
+  if grep -qx '1.0' ipv4/ping_group_range; then echo 0 2147483647 >ipv4/ping_group_range || echo 0 0 >ipv4/ping_group_range; fi
+fi
 echo 1 >ipv4/conf/eth0/route_localnet
 if [ -d ipv6/conf/eth0 ]; then echo 1 >ipv6/conf/eth0/disable_ipv6; fi
-if grep -qx 1024 ipv4/ip_unprivileged_port_start; then echo 0 >ipv4/ip_unprivileged_port_start; fi
-if grep -qx '1.0' ipv4/ping_group_range; then echo 0 2147483647 >ipv4/ping_group_range || echo 0 0 >ipv4/ping_group_range; fi
 exec ip -batch -`;
 
 const routeTo = ({ address, source }: Veth): string =>

@@ -30,15 +30,20 @@ interface EnvironmentSources {
   readonly serviceAddress: ServiceAddressOf;
 }
 
+const REFERENCE = /\$(?:\$|\(([^)]*)\))/g;
+
+/** The names that `expand` looks up. */
+export function referencesIn(text: string): string[] {
+  return [...text.slice(0, text.lastIndexOf(')') + 1).matchAll(REFERENCE)].flatMap(([, name]) => name ?? []);
+}
+
 /** Kubernetes' expansion: `$(NAME)` is replaced if NAME is known, and `$$` is one `$`. */
 export function expand(text: string, variables: ReadonlyMap<string, string>): string {
   // Past the last ")", every "$(" would be searched to the end of the text for its own.
   const end = text.lastIndexOf(')') + 1;
   const expanded = text
     .slice(0, end)
-    .replace(/\$(?:\$|\(([^)]*)\))/g, (whole, name?: string) =>
-      name === undefined ? '$' : (variables.get(name) ?? whole),
-    );
+    .replace(REFERENCE, (whole, name?: string) => (name === undefined ? '$' : (variables.get(name) ?? whole)));
   return expanded + text.slice(end).replaceAll('$$', '$');
 }
 

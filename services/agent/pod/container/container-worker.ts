@@ -30,6 +30,7 @@ import { type KillReason, watchHealth } from '../probes/run-health.ts';
 import { prepareLaunch, renewPorts, resourcesOf } from './launch.ts';
 import { crashesAfter, type RestartBackoff, restartDelayMs, restartsAfter } from './restart-policy.ts';
 import { createGracePeriod, drainTraffic, type GracePeriod, graceMsOf, terminate } from './termination.ts';
+import { readTerminationMessage } from './termination-message.ts';
 
 /** What is missing, such as a Secret, often comes a moment later, and asking again is cheap. */
 const START_RETRY = { firstMs: 100, maxMs: 5_000 };
@@ -222,7 +223,7 @@ export class ContainerWorker implements ContainerView {
       if (this.instance === undefined) return;
       const ended = await this.#supervise(this.instance);
       if (ended === undefined) return;
-      await this.#record(ended.exit, ended.killReason);
+      await this.#record(ended.exit, ended.killReason, await this.#terminationMessage(ended.exit));
     }
     if (state.result.code === 0) this.#unblocksNext.resolve();
   }
@@ -342,10 +343,16 @@ export class ContainerWorker implements ContainerView {
     if (!running.aborted) await terminate(this.#pod, this, grace);
   }
 
-  async #record(exit: Exit, killReason?: KillReason): Promise<void> {
+  #terminationMessage(exit: Exit): Promise<string> {
+    const sources = { spec: this.spec, exit, containers: this.#pod.state.containers.size, runtime: this.#runtime };
+    return readTerminationMessage(this.#run(this.state.attempt), sources);
+  }
+
+  async #record(exit: Exit, killReason?: KillReason, terminationMessage?: string): Promise<void> {
     const { state, spec } = this;
     const { attempt, startedAtMs = exit.finishedAtMs, interruptedAtMs, last } = state;
-    const ended = { ...exit, message: killReason?.message ?? exit.message, attempt, startedAtMs };
+    const message = [killReason?.message ?? exit.message, terminationMessage].filter(Boolean).join(': ') || undefined;
+    const ended = { ...exit, message, attempt, startedAtMs };
     const interrupted = interruptedAtMs !== undefined && exit.finishedAtMs >= interruptedAtMs - CLOCK_SLACK_MS;
     // A pod that is only suspended still follows its restart policy, under the next agent.
     const goesOn = !this.#noMoreRuns.signal.aborted || interruptedAtMs !== undefined;

@@ -16,12 +16,15 @@ import {
   StartError,
   type StartOptions,
 } from '../../runtimes/runtime.ts';
+import { ignoring } from '../../system/catching.ts';
 import { environmentOf, expand, type ServiceAddressOf } from '../config/environment.ts';
 import type { PodConfig } from '../config/pod-config.ts';
 import { ownAddressOf } from '../network/addresses.ts';
 import { writeNameFiles } from '../network/name-files.ts';
 import type { PodContext } from '../pod-context.ts';
 import { assignContainerPorts, replacePublishedPorts } from '../ports.ts';
+import { withSubPathsExpanded } from '../volumes/sub-path-expr.ts';
+import { createTerminationLog } from './termination-message.ts';
 
 /** Containers keep tenants apart by themselves, and an engine without root maps only small user ids. */
 const CONTAINER_USER = 2000;
@@ -121,7 +124,9 @@ export async function prepareLaunch(
     command: spec.command.map((argument) => expand(argument, environment)),
     args: spec.args.map((argument) => expand(argument, environment)),
     environment,
-    mounts: await pod.volumes.mountsFor(spec, config),
+    mounts: await pod.volumes.mountsFor(withSubPathsExpanded(spec, environment), config),
+    // On a full disk the container starts without it.
+    terminationLog: await createTerminationLog(run).catch(ignoring('ENOSPC')),
     resources: resourcesOf(spec),
   };
   return config.tenantUser ? confine(launch) : launch;

@@ -7,6 +7,7 @@ import {
   StartError,
   type StartOptions,
 } from '../../runtimes/runtime.ts';
+import { setNetworkSysctls } from '../../runtimes/sysctls.ts';
 import type { PodContext } from '../pod-context.ts';
 import { containersInSandbox } from './addresses.ts';
 
@@ -68,6 +69,7 @@ export class PodSandbox {
     // With the old id on disk, the next agent would restart what runs in this one. The first id is saved with the first run.
     if (isReplacement) await this.#pod.changed();
     await link(sandbox.namespace.path);
+    await setNetworkSysctls(this.#pod.state.pod.spec, sandbox.namespace);
     this.#attached = sandbox;
     void sandbox.exited.then(() => {
       if (this.#attached === sandbox) this.#attached = undefined;

@@ -60,3 +60,10 @@ test('a gRPC probe passes only on SERVING', async () => {
   server.reportHealth(() => ({ problems: ['unwell'] }));
   await expect.poll(() => probe(port, { grpc: {} })).toBe('gRPC health is NOT_SERVING');
 });
+
+test("a probe that names a host goes there, and not to the pod's address", async () => {
+  const [closed, elsewhere] = [await freePort(), { host: '127.0.0.1', port: String(await serve()) }];
+  expect(await probe(closed, { httpGet: { ...elsewhere, path: '/200' } })).toBeUndefined();
+  expect(await probe(closed, { tcpSocket: elsewhere })).toBeUndefined();
+  expect(await probe(closed, { tcpSocket: { port: elsewhere.port } })).toContain('ECONNREFUSED');
+});

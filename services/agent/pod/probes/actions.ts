@@ -45,6 +45,14 @@ export function probeTargetOf(
   };
 }
 
+/** At a host that the action names, a number is taken as written, and a name is the port that the container listens on. */
+function destinationOf({ host, port }: TcpSocketAction | HttpGetAction, target: ProbeTarget): PortAddress {
+  if (host === '') return target.addressOf(port);
+  if (!Number.isNaN(Number(port))) return { host, port: Number(port) };
+  const own = target.addressOf(port);
+  return { host, port: (target.instance.listeningPorts && own.containerPort) || own.port };
+}
+
 const authorityOf = ({ host, port }: PortAddress): string => joinHostPort(host, port);
 
 async function checkTcp(host: string, port: number, signal: AbortSignal): Promise<void> {
@@ -56,8 +64,8 @@ export function isListening(host: string, port: number): Promise<boolean> {
   return succeeds(checkTcp(host, port, AbortSignal.timeout(1_000)));
 }
 
-async function checkSocket({ port }: TcpSocketAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
-  const { host, port: number, containerPort } = target.addressOf(port);
+async function checkSocket(action: TcpSocketAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
+  const { host, port: number, containerPort } = destinationOf(action, target);
   await checkTcp(host, number, signal);
   if (containerPort === undefined) return;
   // A host port may be the engine's proxy, which accepts even when nothing listens behind it.
@@ -70,7 +78,7 @@ async function checkHttp(action: HttpGetAction, target: ProbeTarget, signal: Abo
   const { get } = await (scheme === 'https' ? import('node:https') : import('node:http'));
   const headers: OutgoingHttpHeaders = { 'user-agent': 'berth-probe', accept: '*/*' };
   for (const { name, value } of action.httpHeaders) headers[name.toLowerCase()] = value;
-  const origin = `${scheme}://${authorityOf(target.addressOf(action.port))}`;
+  const origin = `${scheme}://${authorityOf(destinationOf(action, target))}`;
   let url = new URL(`${origin}/${action.path.replace(/^\//, '')}`);
   for (let redirects = 0; redirects <= REDIRECTS_MAX; redirects++) {
     // As in Kubernetes, a pod's certificate is not checked.

@@ -23,7 +23,7 @@ import { filesOf, project } from './projection.ts';
 import { bytesUsed, prepareNestedMounts, prepareSubPath } from './volume-contents.ts';
 
 const SHARED_MEMORY = '/dev/shm';
-const WHOLE_DEVICE = { readOnly: false, subPath: '', device: true };
+const WHOLE_DEVICE = { readOnly: false, subPath: '', mountPropagation: '', device: true };
 
 export const VOLUME_LIMITATIONS = existsSync(SHARED_MEMORY)
   ? []
@@ -114,7 +114,7 @@ export function createVolumeManager(
       ...container.volumeMounts.map((mount) => ({ ...mount, device: false })),
       ...container.volumeDevices.map(({ name, devicePath }) => ({ name, mountPath: devicePath, ...WHOLE_DEVICE })),
     ];
-    for (const { name, mountPath, readOnly, subPath, device } of wanted) {
+    for (const { name, mountPath, readOnly, subPath, mountPropagation, device } of wanted) {
       try {
         const volume = state.pod.spec.volumes.find((each) => each.name === name);
         if (volume === undefined) throw new Error('the pod does not define it');
@@ -127,6 +127,7 @@ export function createVolumeManager(
           mountPath: join('/', mountPath),
           readOnly: readOnly || (given?.readOnly ?? isProjected(volume)),
           ...(device && { device }),
+          ...(mountPropagation && { propagation: mountPropagation }),
         });
       } catch (cause) {
         const reason = cause instanceof StartError ? cause.reason : 'FailedMount';

@@ -13,16 +13,20 @@ import { RUN_VARIABLE } from '../../system/process-table.ts';
 import { before, SYSTEM_PATH } from '../../system/shell.ts';
 import { enterNetwork } from '../network-namespace.ts';
 import { type BindMount, type Launch, type Mount, StartError, variableName } from '../runtime.ts';
+import { sysctlsOf } from '../sysctls.ts';
 import { type Cgroup, childOf, createCgroup, joinScript, setLimits } from './cgroups.ts';
 import type { HostCapabilities } from './host.ts';
 import { prepareMountNamespace } from './mount-namespace.ts';
 import { hideNscd, overMachineEtc, ownEtc, resolverFiles } from './own-etc.ts';
 import { privilegesOf } from './security.ts';
+import { signalNumberOf } from './stop-signal.ts';
 import { tenantAccounts, tenantBindings, tenantSetup } from './tenant-mounts.ts';
 import { carry } from './variables.ts';
 
 /** Where a process of another user sees its working folder. The real path leads through folders closed to it. */
 const BORROWED_HOME = '/berth-pod';
+/** The same for its termination message. The usual path would need a shadow of all of /dev. */
+const BORROWED_TERMINATION_LOG = '/berth-termination-log';
 
 /** How to get inside a run: its limits, network, mounts, folder, user and variables. Saved, so that `exec` can follow later. */
 export interface RunEntry {
@@ -33,6 +37,8 @@ export interface RunEntry {
   readonly cgroup: Cgroup | undefined;
   readonly stdin: boolean;
   readonly tty: boolean;
+  /** Missing for SIGTERM. */
+  readonly stopSignal?: number;
 }
 
 export function saveEntry(folder: string, entry: RunEntry): Promise<void> {
@@ -56,7 +62,7 @@ function workFolderOf({ pod, spec }: Launch): string {
     other.volumeMounts.some((theirs) =>
       spec.volumeMounts.some((ours) =>
         ours.mountPath === theirs.mountPath
-          ? ours.name !== theirs.name || ours.subPath !== theirs.subPath
+          ? ours.name !== theirs.name || ours.subPath !== theirs.subPath || ours.subPathExpr + theirs.subPathExpr !== ''
           : isWithin(ours.mountPath, theirs.mountPath) || isWithin(theirs.mountPath, ours.mountPath),
       ),
     );
@@ -115,19 +121,40 @@ function networkSteps({ pod, sandbox }: Launch): string[] {
   return [...enterNetwork(sandbox.namespace), 'unshare', '--uts', ...before(setName)];
 }
 
+/** Fails the pod for a field that could only change the whole machine, or that the node cannot honour. */
+function checkNamespaces({ pod, spec, sandbox, nameFiles }: Launch, { mountNamespaces }: HostCapabilities): void {
+  const refuse = (message: string): never => {
+    throw new StartError('CreateContainerConfigError', message, { final: true });
+  };
+  const { network, ipc } = sysctlsOf(pod.spec);
+  const [shared] = Object.keys({ ...ipc, ...(!sandbox && network) });
+  if (shared) refuse(`the sysctl ${shared} needs an image: this host process shares that setting with the machine`);
+  if (mountNamespaces) return;
+  if (!sandbox && nameFiles.length > 0) {
+    refuse("a host process's own DNS settings and hostAliases need mount namespaces, which the node lacks");
+  }
+  if (spec.terminationMessagePath !== '') {
+    refuse('terminationMessagePath needs mount namespaces, which the node lacks; write to $BERTH_TERMINATION_LOG');
+  }
+}
+
+/** Empty if the run can write to the file where it is. */
+function terminationLogMount({ spec, terminationLog }: Launch, isOutOfReach: boolean): BindMount[] {
+  const mountPath = spec.terminationMessagePath || (isOutOfReach ? BORROWED_TERMINATION_LOG : '');
+  return terminationLog && mountPath ? [{ hostPath: terminationLog, mountPath, readOnly: false }] : [];
+}
+
 /** Prepares all that a run needs, in its `folder`, which must be empty. */
 export async function prepareEntry(launch: Launch, folder: string, host: HostCapabilities): Promise<RunEntry> {
   const { pod } = launch;
   const isTenant = pod.config.tenantUser !== 0;
   const tenantMounts = isTenant ? await tenantBindings(launch, folder, host) : [];
-  if (!host.mountNamespaces && !launch.sandbox && launch.nameFiles.length > 0) {
-    const message = "a host process's own DNS settings and hostAliases need mount namespaces, which the node lacks";
-    throw new StartError('CreateContainerConfigError', message, { final: true });
-  }
+  checkNamespaces(launch, host);
   const etcMounts = host.mountNamespaces ? await etcBindings(launch, folder) : [];
   const privileges = privilegesOf(pod.spec, launch.spec, host);
   const otherUser = privileges.uid !== host.uid;
-  const mounted = host.mountNamespaces && (launch.mounts.length > 0 || etcMounts.length > 0 || otherUser);
+  const logMount = terminationLogMount(launch, otherUser && host.mountNamespaces);
+  const mounted = host.mountNamespaces && ([...launch.mounts, ...etcMounts, ...logMount].length > 0 || otherUser);
   const work = workFolderOf(launch);
   const home = mounted && otherUser ? BORROWED_HOME : work;
   await mkdir(work, { recursive: true });
@@ -140,6 +167,7 @@ export async function prepareEntry(launch: Launch, folder: string, host: HostCap
       ['PATH', `${process.env.PATH ?? SYSTEM_PATH}:${dirname(process.execPath)}`],
       ['HOME', home],
       ['HOSTNAME', launch.sandbox ? hostnameOf(pod.spec, pod.name, pod.namespace) : pod.spec.hostname || pod.name],
+      ['BERTH_TERMINATION_LOG', logMount[0]?.mountPath ?? launch.terminationLog ?? '/dev/null'],
       ...launch.mounts.toReversed().map(({ volume, mountPath }): [string, string] => {
         return [`BERTH_VOLUME_${variableName(volume)}`, join(home, mountPath)];
       }),
@@ -151,7 +179,7 @@ export async function prepareEntry(launch: Launch, folder: string, host: HostCap
   const homeMount = home === work ? [] : [{ hostPath: work, mountPath: home, readOnly: false }];
   const cgroup = host.cgroupParent && childOf(host.cgroupParent, runId);
   const workingDirectory = workingDirectoryOf(launch, home, mounted);
-  const bindings = [...launch.mounts, ...homeMount, ...tenantMounts, ...etcMounts];
+  const bindings = [...launch.mounts, ...homeMount, ...logMount, ...tenantMounts, ...etcMounts];
   const steps = [
     ...(cgroup ? before(joinScript(cgroup)) : []),
     ...networkSteps(launch),
@@ -161,7 +189,9 @@ export async function prepareEntry(launch: Launch, folder: string, host: HostCap
     ...(isTenant ? before(tenantSetup(launch, home, workingDirectory)) : []),
     ...setVariables,
   ];
-  const entry = { runId, steps, variables, cgroup, stdin: launch.spec.stdin, tty: launch.spec.tty };
+  const { stdin, tty, lifecycle } = launch.spec;
+  const stopSignal = lifecycle?.stopSignal ? signalNumberOf(lifecycle.stopSignal) : undefined;
+  const entry = { runId, steps, variables, cgroup, stdin, tty, stopSignal };
   // Saved first, so that a crash cannot leave a cgroup that nothing knows of.
   await saveEntry(folder, entry);
   if (cgroup) await createCgroup(cgroup).then(() => setLimits(cgroup, launch.resources));

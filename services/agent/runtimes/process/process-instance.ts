@@ -50,7 +50,7 @@ export function watchProcess(options: InstanceOptions): Instance {
     return found;
   }
 
-  async function signalAll(name: NodeJS.Signals): Promise<number> {
+  async function signalAll(name: NodeJS.Signals | number): Promise<number> {
     const found = await members();
     for (const { pid } of found) signalIfThere(pid, name);
     return found.length;
@@ -136,7 +136,7 @@ export function watchProcess(options: InstanceOptions): Instance {
     async stop(graceMs) {
       const first = forceAtMs === undefined;
       forceAtMs = Math.min(forceAtMs ?? Number.POSITIVE_INFINITY, performance.now() + graceMs);
-      if (first && graceMs > 0 && !ended) await signalAll('SIGTERM');
+      if (first && graceMs > 0 && !ended) await signalAll(entry.stopSignal ?? 'SIGTERM');
       wakeup.notify();
       await exited.promise;
     },

@@ -12,6 +12,7 @@ test.each([
   [0, {}, { runAsNonRoot: true }, /would run as root/],
   [0, { readOnlyRootFilesystem: true }, {}, /needs an image/],
   [0, {}, { seccompProfile: { type: 'RuntimeDefault' } }, /needs an image/],
+  [0, {}, { appArmorProfile: { type: 'RuntimeDefault' } }, /needs an image/],
   [0, { capabilities: { drop: ['all,+sys_admin'] } }, {}, /is not a capability/],
   [500, { runAsUser: 0 }, {}, /this one is user 500/],
   [500, {}, { fsGroup: 7 }, /this one is user 500/],

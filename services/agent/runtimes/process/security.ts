@@ -34,6 +34,7 @@ export function privilegesOf(
   const gid = own?.runAsGroup ?? shared?.runAsGroup ?? (uid === host.uid ? host.gid : uid);
   const groups = [...(shared?.supplementalGroups ?? []), ...(shared?.fsGroup === undefined ? [] : [shared.fsGroup])];
   const seccomp = (own?.seccompProfile ?? shared?.seccompProfile)?.type ?? 'Unconfined';
+  const appArmor = (own?.appArmorProfile ?? shared?.appArmorProfile)?.type ?? 'Unconfined';
   const added = capabilityList('+', own?.capabilities?.add ?? []);
   const dropped = capabilityList('-', own?.capabilities?.drop ?? []);
   const changesUser = uid !== host.uid || gid !== host.gid || groups.some((group) => group !== host.gid);
@@ -41,6 +42,7 @@ export function privilegesOf(
   if (own?.readOnlyRootFilesystem)
     refuse('readOnlyRootFilesystem needs an image: a host process has no root of its own');
   if (seccomp !== 'Unconfined') refuse(`seccompProfile ${seccomp} needs an image: host processes run unconfined`);
+  if (appArmor !== 'Unconfined') refuse(`appArmorProfile ${appArmor} needs an image: host processes run unconfined`);
   if ((own?.runAsNonRoot ?? shared?.runAsNonRoot) && uid === 0) {
     refuse('runAsNonRoot is set, but the process would run as root; set runAsUser');
   }

@@ -9,15 +9,25 @@ import { findImage, pull, readEvents } from './images.ts';
  * pull, so pods start where no registry can be reached.
  */
 const REPOSITORY = 'localhost/berth-sandbox';
-const TAG = '1';
+/** Goes up with each change to the program. A sandbox that exists keeps the image it was made from. */
+const TAG = '2';
 const FOR_OTHER_ARCHITECTURES = 'registry.k8s.io/pause:3.10';
 export const SANDBOX_COMMAND = '/pause';
 
+// With shareProcessNamespace the program inherits the pod's orphans. It ignores SIGCHLD, so the kernel reaps them.
+const AMD64 = [
+  '6a00 6a00 6a00 6a01', // Push a struct sigaction whose handler is SIG_IGN.
+  'bf11000000 4889e6 31d2 41ba08000000 b80d000000 0f05', // rt_sigaction(SIGCHLD, rsp, NULL, 8)
+  'b822000000 0f05 ebf7', // Forever: pause().
+];
+const ARM64 = [
+  '200080d2 ff7fbfa9 e07fbfa9', // Push the same struct.
+  '200280d2 e1030091 020080d2 030180d2 c81080d2 010000d4', // rt_sigaction(SIGCHLD, sp, NULL, 8)
+  '000080d2 010080d2 020080d2 030080d2 280980d2 010000d4 faffff17', // Forever: ppoll(NULL, 0, NULL, NULL), for lack of pause.
+];
 const PROGRAMS = new Map([
-  // Forever: pause().
-  ['amd64', { machine: 62, code: 'b822000000 0f05 ebf7' }],
-  // Forever: ppoll(NULL, 0, NULL, NULL), as arm64 has no pause.
-  ['arm64', { machine: 183, code: '000080d2 010080d2 020080d2 030080d2 280980d2 010000d4 faffff17' }],
+  ['amd64', { machine: 62, code: AMD64.join('') }],
+  ['arm64', { machine: 183, code: ARM64.join('') }],
 ]);
 
 const LOAD_ADDRESS = 0x40_0000;

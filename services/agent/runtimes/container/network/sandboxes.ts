@@ -10,7 +10,7 @@ import {
   StartError,
   type StartOptions,
 } from '../../runtime.ts';
-import { labelsOf } from '../container-config.ts';
+import { labelsOf, sandboxSysctls } from '../container-config.ts';
 import {
   containerIdsOf,
   createContainer,
@@ -63,8 +63,7 @@ function sandboxConfig(pod: PodSetup, image: string, mode: SandboxMode): Contain
       CapDrop: ['ALL'],
       SecurityOpt: ['no-new-privileges'],
       IpcMode: 'shareable',
-      // As in Kubernetes' usual runtimes, a container that is not root may still listen on port 80.
-      Sysctls: { 'net.ipv4.ip_unprivileged_port_start': '0' },
+      Sysctls: sandboxSysctls(pod),
     },
   };
 }
