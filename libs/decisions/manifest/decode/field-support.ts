@@ -45,7 +45,8 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   OwnerReference: { blockOwnerDeletion: dropped },
   ObjectReference: all('resourceVersion fieldPath', dropped),
   NamespaceSpec: all('finalizers', dropped),
-  NodeSpec: all('podCIDRs providerID externalID configSource', dropped),
+  // The message has podCIDR, for the controller to write. The kind's admission drops it.
+  NodeSpec: all('podCIDR podCIDRs providerID externalID configSource', dropped),
   Event: all('source eventTime series action related reportingInstance', dropped),
   PodSpec: {
     serviceAccountName: warned(NO_ACCOUNTS, 'default'),
