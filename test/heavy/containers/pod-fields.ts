@@ -5,8 +5,12 @@ import { expect, onTestFinished } from 'vitest';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import type { Cluster } from '../../support/cluster.ts';
 import { berth, manifests, outputIn, pod, statusOf } from './cluster.fixture.ts';
+import { PRODUCT } from './engine.ts';
 import { run } from './isolation.ts';
 
+/** Docker cannot start a privileged container where its daemon lacks a capability, as it may inside another container. */
+const MOUNTS_FROM_POD = PRODUCT === 'podman';
+const mountIn = (folder: string) => `mount -t tmpfs none ${folder}/inner && echo propagated >${folder}/inner/file`;
 const sysctls = (values: Record<string, string>) => Object.entries(values).map(([name, value]) => ({ name, value }));
 
 /** Its main container runs as no root, and fails its liveness probe once /tmp/stop exists. */
@@ -41,9 +45,9 @@ function sharingPod(image: string, folder: string) {
 function nodePod(image: string, folder: string) {
   const main = {
     image,
-    command: ['sh', '-c', 'mount -t tmpfs none /node/inner && echo propagated >/node/inner/file; exec sleep 600'],
-    volumeMounts: [{ name: 'node', mountPath: '/node', mountPropagation: 'Bidirectional' }],
-    securityContext: { privileged: true },
+    command: ['sleep', '600'],
+    volumeMounts: [{ name: 'node', mountPath: '/node', mountPropagation: MOUNTS_FROM_POD ? 'Bidirectional' : 'None' }],
+    securityContext: { privileged: MOUNTS_FROM_POD },
   };
   return pod('on-node', main, {
     hostPID: true,
@@ -63,6 +67,7 @@ export async function expectPodFieldsHonoured(cluster: Cluster, image: string): 
   const namespaces = await Promise.all(['pid', 'ipc'].map((name) => readlink(`/proc/self/ns/${name}`)));
   const script = 'readlink /proc/self/ns/pid; readlink /proc/self/ns/ipc; touch /node/of/sharing/mine';
   expect(await outputIn(cluster, 'on-node', script)).toBe(namespaces.join('\n'));
+  await (MOUNTS_FROM_POD ? outputIn(cluster, 'on-node', mountIn('/node')) : run(['sh', '-c', mountIn(folder)]));
   // The orphan would stay in /proc as a zombie if the sandbox did not reap it.
   const inside = `cat /proc/1/comm; ls /own; cd /proc/sys
     cat net/ipv4/ip_unprivileged_port_start net/core/somaxconn kernel/msgmax
