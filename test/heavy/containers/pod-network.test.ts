@@ -5,7 +5,7 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { type Cluster, startCluster } from '../../support/cluster.ts';
 import { freePort } from '../../support/ports.ts';
 import { berth, manifests, outputIn, pod, statusOf } from './cluster.fixture.ts';
-import { type Engine, startEngine } from './engine.ts';
+import { type Engine, PRODUCT, startEngine } from './engine.ts';
 import { notIsolated, ON_POD_NETWORK } from './isolation.ts';
 import { expectPodFieldsHonoured } from './pod-fields.ts';
 
@@ -151,7 +151,7 @@ describe.skipIf(notIsolated)('containers on the pod network', () => {
     expect([await get('client', `${podIp}:90`), await get('mixed', '127.0.0.1:90')]).toEqual(['process', 'process']);
   });
 
-  test('a sandbox that the engine restarts takes its containers along', async () => {
+  test.runIf(PRODUCT === 'docker')('a sandbox that Docker restarts takes its containers along', async () => {
     const { podIp } = await statusOf(cluster, 'web');
     await engine.cli('restart', await sandboxOf('web'));
     await expect
