@@ -9,6 +9,15 @@ const HOST_ALIASES = { hostAliases: [{ ip: '192.0.2.7', hostnames: ['db'] }] };
 test.each([
   ['hostAliases', HOST_ALIASES],
   ['hostIP', inContainer({ ports: [{ containerPort: 80, hostPort: 80, hostIP: '127.0.0.1' }] })],
+  ['hostPID', { hostPID: true }],
+  ['hostIPC', { hostIPC: true }],
+  ['shareProcessNamespace', { shareProcessNamespace: true }],
+  ['readinessGates', { readinessGates: [{ conditionType: 'example.com/up' }] }],
+  ['sysctls', { securityContext: { sysctls: [{ name: 'net.core.somaxconn', value: '1' }] } }],
+  ['subPathExpr', inContainer({ volumeMounts: [{ subPathExpr: '$(POD)' }] })],
+  ['mountPropagation', inContainer({ volumeMounts: [{ mountPropagation: 'HostToContainer' }] })],
+  ['stopSignal', inContainer({ lifecycle: { stopSignal: 'SIGQUIT' } })],
+  ['the host of a probe', inContainer({ livenessProbe: { tcpSocket: { host: 'db' } } })],
 ])('a pod with %s stays off an agent that would ignore it', (field, spec) => {
   const { state } = schedulerOn([running('0.1.0'), running('0.2.0')]);
   expect(feasibleNodes(state, pod('web', { spec }))).toEqual(['0.2.0']);
