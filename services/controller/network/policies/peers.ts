@@ -1,9 +1,8 @@
 import { isIPv4 } from 'node:net';
 import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { addToGroup, removeFromGroup } from '../../../../libs/basics/collections/maps.ts';
-import { addressToNumber, tryParseCidr } from '../../../../libs/basics/net/ipv4.ts';
-import { FIRST_POD_OFFSET } from '../../../../libs/model/network/addresses.ts';
 import type { Peer, PeerPort } from '../../../../libs/model/network/pod-sets.ts';
+import { isPodAddressIn } from '../../../../libs/model/network/ranges.ts';
 import { isFinal, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { containerStatusesOf } from '../../../../libs/model/pods/pod-state.ts';
 
@@ -18,11 +17,7 @@ interface Peers {
 
 /** A node is believed only about addresses of its own subnet. */
 function podAddressOf({ status }: PodRecord, node: Node | undefined): string {
-  if (!status?.onPodNetwork || !isIPv4(status.podIp)) return '';
-  const subnet = tryParseCidr(node?.spec?.podCidr ?? '');
-  if (subnet === undefined) return '';
-  const offset = addressToNumber(status.podIp) - subnet.first;
-  return offset >= FIRST_POD_OFFSET && offset < subnet.size ? status.podIp : '';
+  return status?.onPodNetwork && isPodAddressIn(node?.spec?.podCidr ?? '', status.podIp) ? status.podIp : '';
 }
 
 function portsOf({ status }: PodRecord, address: string): PeerPort[] {
