@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { chmod, mkdir, readdir, readFile, readlink, symlink, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
-import type { BindMount } from '../runtime.ts';
+import { type BindMount, StartError } from '../runtime.ts';
 
 /** Where a run with an /etc of its own sees the machine's. It is as deep as /etc, so relative links still hold. */
 export const MACHINE_ETC = '/berth-etc';
@@ -15,11 +15,11 @@ export type EtcFiles = Readonly<Record<string, string>>;
 /** The pod's name files, and what makes look-ups use them where the machine asks systemd-resolved or Avahi first. */
 export async function resolverFiles(nameFiles: readonly BindMount[]): Promise<EtcFiles> {
   if (nameFiles.length === 0) return {};
-  const others = ((await readIfPresent('/etc/nsswitch.conf'))?.toString() ?? '').replace(/^\s*hosts:.*\n?/gm, '');
+  const others = (await readIfPresent('/etc/nsswitch.conf'))?.toString().replace(/^\s*hosts:.*\n?/gm, '');
   const read = async ({ hostPath, mountPath }: BindMount) => [basename(mountPath), await readFile(hostPath, 'utf8')];
   return {
     ...Object.fromEntries(await Promise.all(nameFiles.map(read))),
-    'nsswitch.conf': `hosts: files dns\n${others}`,
+    ...(others !== undefined && { 'nsswitch.conf': `hosts: files dns\n${others}` }),
   };
 }
 
@@ -54,7 +54,9 @@ export async function overMachineEtc(files: EtcFiles, folder: string): Promise<B
     mountPath: join('/etc', name),
     readOnly: true,
   }));
-  return bindings.filter(({ mountPath }) => existsSync(mountPath));
+  const absent = bindings.find(({ mountPath }) => !existsSync(mountPath));
+  if (absent === undefined) return bindings;
+  throw new StartError('CreateContainerConfigError', `the node has no ${absent.mountPath} to mount the pod's over`);
 }
 
 /**
