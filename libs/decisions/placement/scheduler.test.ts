@@ -60,6 +60,14 @@ describe('fit', () => {
     ]);
   });
 
+  test('a pod that waits for its fsGroup holds up no other', () => {
+    const scheduler = schedulerOn([node('root', { size: { pods: '0' } })]);
+    run(scheduler, [pod('web-1', { spec: { securityContext: { fsGroup: 7 } } }), pod('web-2')]);
+    scheduler.state.setNode(node('user', { nodeInfo: { soleProcessGroup: 1000 } }));
+    scheduler.noteChange();
+    expect(run(scheduler).bound).toEqual({ 'web-2': 'user' });
+  });
+
   test('pods that were bound before their node was known are charged to it', () => {
     const scheduler = schedulerOn([]);
     scheduler.markBound(pod('a', cpu(3)), 'n1');

@@ -39,6 +39,7 @@ function signatureOf(pod: PlacementPod): string {
     [[...amounts], hostPorts, [...spec.initContainers, ...spec.containers].map(({ image }) => image === '')],
     [
       spec.hostNetwork,
+      spec.securityContext?.fsGroup,
       newFieldOf(spec),
       spec.nodeName,
       spec.nodeSelector,
