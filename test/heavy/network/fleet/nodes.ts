@@ -11,6 +11,8 @@ import { createNetwork, type Machine } from '../../fleet/machines.ts';
 const SETTINGS = {
   ...ON_POD_NETWORK,
   BERTH_HEARTBEAT: '2s',
+  // A starved server would lose its leases, and spend what time it gets on taking them back.
+  BERTH_LEASE_TTL: '60s',
   // Volumes are plain folders, so that a run that is killed leaves no loop device.
   BERTH_VOLUME_IMAGES: 'off',
 };

@@ -153,15 +153,19 @@ describe.skipIf(notIsolated)(`three nodes on ${PRODUCT}`, () => {
 
   test('a node port answers on every node, or under the Local policy only where the pod is, which sees the client', async () => {
     const seenThrough = async ({ address }: Node, port: number) => (await fetch(`http://${address}:${port}`)).text();
-    for (const port of Object.values(NODE_PORTS)) expect(await seenThrough(n2, port)).toBe(OUTSIDE);
+    for (const port of Object.values(NODE_PORTS)) await expect.poll(() => seenThrough(n2, port)).toBe(OUTSIDE);
     for (const node of [n1, n3]) {
-      expect(await seenThrough(node, NODE_PORTS.cluster)).toBe(forwardingAddressOf(await subnetOf(node)));
+      const forwarder = forwardingAddressOf(await subnetOf(node));
+      await expect.poll(() => seenThrough(node, NODE_PORTS.cluster)).toBe(forwarder);
       await expect(seenThrough(node, NODE_PORTS.local)).rejects.toMatchObject({ cause: { code: 'ECONNREFUSED' } });
     }
   });
 
   test("every node's router reaches the pod, as its gateway", async () => {
-    for (const node of nodes) expect(await node.fetch('web.localhost')).toBe(gatewayOf(await subnetOf(node)));
+    for (const node of nodes) {
+      const gateway = gatewayOf(await subnetOf(node));
+      await expect.poll(() => node.fetch('web.localhost')).toBe(gateway);
+    }
   });
 
   /** The pod on n3 is reached by `client` alone, reaches `web` alone, and was refused at its first packet. */
