@@ -47,6 +47,23 @@ unpack_docker() (
   rm -r "$lists" "$lists.list"
 )
 
+# Caches Debian's kernel for test/support/guest.ts, with only the modules that guests load.
+unpack_kernel() (
+  target=$PWD/.cache/kernel
+  [ -d "$target" ] && exit
+  mkdir -p .cache
+  cd "$(mktemp -d "$target-XXXXXX")"
+  apt-cache show linux-image-amd64 >/dev/null 2>&1 || apt-get update -qq
+  apt-get download -qq "$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2; exit }')" 2>/dev/null
+  dpkg-deb --fsys-tarfile ./*.deb | tar -x --wildcards '*/vmlinuz-*' '*/modules.builtin*' '*/modules.order' \
+    '*/drivers/virtio/*' '*/virtio_blk.ko*' '*/drivers/md/*' '*/wireguard/*' '*/veth.ko*' \
+    '*/kernel/arch/*' '*/kernel/crypto/*' '*/kernel/fs/*' '*/kernel/lib/*' '*/kernel/net/*'
+  rm ./*.deb
+  [ -d lib ] || ln -s usr/lib lib
+  /sbin/depmod --basedir . "$(ls lib/modules)"
+  mv --no-target-directory "$PWD" "$target" || rm -r "$PWD"
+)
+
 # Runs heavy tests in namespaces of their own, so that no bridge, firewall rule, mount or process outlives them.
 run_isolated() {
   TEST_ISOLATED=true exec unshare --net --mount --pid --fork --kill-child --mount-proc sh -euc '

@@ -1,12 +1,8 @@
-import { execFileSync } from 'node:child_process';
-import { copyFile, mkdir, mkdtemp, readdir, rm, truncate, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { copyFile, truncate, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { onTestFinished } from 'vitest';
-import { startProcess } from '../../support/processes.ts';
-import { projectRoot } from '../../support/programs.ts';
+import { bootGuest, moduleFilesOf } from '../../support/guest.ts';
+import { temporaryFolder } from '../../support/services.ts';
 
-const KERNEL = join(projectRoot, '.cache', 'guest');
 const MODULES = ['virtio_pci', 'virtio_blk', '9pnet_virtio', '9p', 'dm-snapshot', 'crc32c_generic', 'ext4'];
 
 /** Links each disk by its serial number, as udev would, and runs the script in this machine's own programs. */
@@ -28,13 +24,7 @@ poweroff -f
  * It has one blank disk of each name. Resolves to its console's output.
  */
 export async function runInGuest(script: string, disks: Record<string, number>): Promise<string> {
-  const folder = await mkdtemp(join(tmpdir(), 'berth-guest-'));
-  onTestFinished(() => rm(folder, { recursive: true }));
-  const [version] = await readdir(join(KERNEL, 'lib/modules'));
-  const needed = execFileSync('/sbin/modprobe', ['-d', KERNEL, '-S', version, '--show-depends', '-a', ...MODULES]);
-  const modules = [...new Set(needed.toString().match(/(?<=^insmod )\S+/gm))];
-  const root = join(folder, 'root');
-  await mkdir(root);
+  const [root, folder, modules] = await Promise.all([temporaryFolder(), temporaryFolder(), moduleFilesOf(MODULES)]);
   for (const file of ['/bin/busybox', ...modules]) await copyFile(file, join(root, basename(file)));
   await writeFile(
     join(root, 'init'),
@@ -44,13 +34,9 @@ export async function runInGuest(script: string, disks: Record<string, number>):
     ),
     { mode: 0o755 },
   );
-  execFileSync('sh', ['-c', 'find . | busybox cpio -o -H newc > ../initrd'], { cwd: root, stdio: 'ignore' });
 
   const args = [
-    ...'-accel tcg -m 768 -nic none -nographic -no-reboot'.split(' '),
-    ...['-kernel', join(KERNEL, 'boot', `vmlinuz-${version}`), '-initrd', join(folder, 'initrd')],
-    // The kernel's check of its timer fails when QEMU is short of CPU.
-    ...['-append', 'console=ttyS0 quiet panic=-1 mitigations=off no_timer_check'],
+    ...['-m', '768'],
     ...['-virtfs', 'local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap'],
   ];
   for (const [name, bytes] of Object.entries(disks)) {
@@ -59,8 +45,5 @@ export async function runInGuest(script: string, disks: Record<string, number>):
     args.push('-drive', `file=${join(folder, name)},format=raw,if=none,id=${name},cache=unsafe`);
     args.push('-device', `virtio-blk-pci,drive=${name},serial=${name}`);
   }
-  const guest = startProcess('qemu-system-x86_64', args);
-  onTestFinished(async () => void (await guest.stop('SIGKILL')));
-  await guest.exited;
-  return guest.output();
+  return bootGuest(root, args);
 }

@@ -1,12 +1,8 @@
-import { readdir, writeFile } from 'node:fs/promises';
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { onTestFinished } from 'vitest';
 import { findProgram, runTool, SYSTEM_PATH } from '../../../services/agent/system/shell.ts';
-import { startProcess } from '../../support/processes.ts';
-import { projectRoot } from '../../support/programs.ts';
+import { bootGuest, moduleFilesOf } from '../../support/guest.ts';
 import { temporaryFolder } from '../../support/services.ts';
-
-const KERNEL = join(projectRoot, '.cache', 'network-guest');
 
 export interface Guest {
   readonly modules: readonly string[];
@@ -19,10 +15,7 @@ export interface Guest {
 
 /** Runs a shell script on Debian's kernel, in a virtual machine with no disk and no network. Resolves to its output. */
 export async function runInGuest({ modules, programs, files, script }: Guest): Promise<string> {
-  const [root, output] = await Promise.all([temporaryFolder(), temporaryFolder()]);
-  const [version = ''] = await readdir(join(KERNEL, 'lib/modules'));
-  const needed = await runTool(['modprobe', '-d', KERNEL, '-S', version, '--show-depends', '-a', ...modules]);
-  const moduleFiles = [...new Set(needed.match(/(?<=^insmod )\S+/gm))];
+  const [root, moduleFiles] = await Promise.all([temporaryFolder(), moduleFilesOf(modules)]);
   const tools = programs.map((program) => findProgram(program, SYSTEM_PATH) ?? program);
   const libraries = [...new Set((await runTool(['ldd', ...tools])).match(/\/\S+(?= \()/g))];
   await runTool(['install', '-D', '-t', join(root, 'tools'), '/bin/busybox', ...tools]);
@@ -38,16 +31,5 @@ reboot -f
   for (const [name, text] of Object.entries({ ...files, init, script })) {
     await writeFile(join(root, name), text, { mode: 0o700 });
   }
-  const initrd = join(output, 'initrd');
-  await runTool(['sh', '-ec', 'cd "$0"; find . | busybox cpio -o -H newc >"$1"', root, initrd]);
-
-  const guest = startProcess('qemu-system-x86_64', [
-    ...'-accel tcg -m 256 -nic none -nographic -no-reboot'.split(' '),
-    ...['-kernel', join(KERNEL, 'boot', `vmlinuz-${version}`), '-initrd', initrd],
-    // The kernel's check of its timer fails when QEMU is short of CPU.
-    ...['-append', 'console=ttyS0 quiet panic=-1 mitigations=off no_timer_check cryptomgr.notests'],
-  ]);
-  onTestFinished(async () => void (await guest.stop('SIGKILL')));
-  await guest.exited;
-  return guest.output();
+  return bootGuest(root, ['-m', '256']);
 }
