@@ -113,8 +113,11 @@ export function dial<Reply>({ docker }: Engine, options: Parameters<Docker['mode
  * settles if the daemon goes away in between.
  */
 export async function waitFor(engine: Engine, id: string, abortSignal: AbortSignal): Promise<number> {
-  const call = { path: `/containers/${id}/wait`, method: 'POST', isStream: true, abortSignal };
-  const reply = (await json(await dial<Readable>(engine, call))) as { StatusCode: number; Error?: { Message: string } };
+  const post = async (path: string): Promise<unknown> =>
+    json(await dial<Readable>(engine, { path, method: 'POST', isStream: true, abortSignal }));
+  // Podman serves Docker's call by asking the runtime for the container's state four times a second.
+  if (engine.product === 'podman') return Number(await post(`/v4.0.0/libpod/containers/${id}/wait`));
+  const reply = (await post(`/containers/${id}/wait`)) as { StatusCode: number; Error?: { Message: string } };
   // A failure to wait comes with a code too, which is not the container's.
   if (reply.Error?.Message) throw new Error(reply.Error.Message);
   return reply.StatusCode;
