@@ -80,7 +80,7 @@ const POLICY = {
 };
 
 // One story: each test goes on from where the last left the fleet.
-describe("the release's fleet, moved to the pod network", () => {
+describe("the release's fleet, moved to the pod network and back", () => {
   let network: Network;
   let [hub, left, right, behind]: Machine[] = [];
   const engines: Record<string, Podman> = {};
@@ -111,7 +111,7 @@ describe("the release's fleet, moved to the pod network", () => {
 
   async function replace(name: string, namespace = 'default'): Promise<void> {
     const { uid } = metaOf(await client.get(kinds.Pod, name, namespace));
-    await client.delete(kinds.Pod, name, namespace);
+    await client.delete(kinds.Pod, name, { namespace });
     await eventually(async () => {
       const pod = await client.get(kinds.Pod, name, namespace);
       expect([metaOf(pod).uid === uid, isReady(pod.status)]).toEqual([false, true]);
@@ -281,5 +281,49 @@ describe("the release's fleet, moved to the pod network", () => {
     await upgrade(behind, 'off');
     await expectAllToTalk([...OLD, ...NEW]);
     await Promise.all(CONFINED.map(expectKeptOff));
+  });
+
+  test('they start when it gains the network, and ports close when the last router has it', async () => {
+    const address = `${left.address}:${await hostPortOf(leftBox)}`;
+    await upgrade(behind);
+    await eventually(async () =>
+      expect(Object.keys(await podAddresses())).toEqual(expect.arrayContaining(CONFINED.map(podOf))),
+    );
+    expect(await runOn(hub, get(address))).toBe(leftBox.name);
+    await hub.running().stop();
+    await hub.serve('--pod-network', 'auto', '--volume-images', 'off');
+    await eventually(async () => {
+      expect(await hostPortOf(leftBox)).toBe(0);
+      await expect(runOn(hub, get(address))).rejects.toThrow('Connection refused');
+    });
+    await expectAllToTalk([...OLD, ...NEW, lateTenant]);
+    expect(await runningPods(oldClient)).toMatchObject(pods);
+  });
+
+  test("a backup restores with its pods' addresses", async () => {
+    const file = join(dirname(hub.home), 'network.backup');
+    const addresses = await podAddresses();
+    pods = await runningPods(oldClient);
+    await berth('backup', file);
+    await hub.running().stop();
+    await berth('restore', file, '--replace');
+    await hub.serve('--pod-network', 'auto', '--volume-images', 'off');
+    await eventually(() => berth('restore', '--release'));
+    await expectAllToTalk([...OLD, ...NEW, lateTenant]);
+    expect([await podAddresses(), await runningPods(oldClient)]).toEqual([addresses, pods]);
+  });
+
+  test('after "network disable" all still talk, and the network goes with its last pod', async () => {
+    await berth('network', 'disable');
+    await client.delete(kinds.NetworkPolicy, POLICY.metadata.name);
+    await replace(podOf(leftBox));
+    expect(await podAddresses()).not.toHaveProperty(podOf(leftBox));
+    await expectAllToTalk(ALL);
+
+    const joined = (await client.list(kinds.Pod)).filter(({ status }) => status?.onPodNetwork).map(metaOf);
+    await Promise.all(joined.map(({ name, namespace }) => replace(name, namespace)));
+    const machines = [hub, left, right, behind];
+    await eventually(async () => expect((await Promise.all(machines.map(tracesOn))).join('')).toBe(''));
+    await expectAllToTalk(ALL);
   });
 });
