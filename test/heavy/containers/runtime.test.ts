@@ -78,7 +78,7 @@ describe.skipIf(notIsolated)('the container runtime', () => {
         { ...instance, address: undefined },
         { state: { ports, network: onHostPorts() }, container: 'c0', host: '127.0.0.1' },
       );
-      return runAction({ tcpSocket: { port: `${port}` } }, target, { signal });
+      return runAction({ tcpSocket: { host: '', port: `${port}` } }, target, { signal });
     };
     await expect.poll(() => probe(80)).toBeUndefined();
     expect(await Promise.all([81, 82, 83].map(probe))).toEqual([

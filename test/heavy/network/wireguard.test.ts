@@ -15,7 +15,7 @@ import { notIsolated } from './namespaces.ts';
 import { networkEntry, nodeEntry, podNamed } from './network-runner.ts';
 
 const MTU = 1_440;
-const RULE_MODULES = ['chain_nat', 'ct', 'nat', 'masq', 'redir', 'fib_inet', 'reject_inet', 'numgen'];
+const RULE_MODULES = ['chain_nat', 'ct', 'nat', 'masq', 'redir', 'fib_inet', 'reject_inet', 'numgen', 'limit'];
 
 const kernelWith = (...links: string[]): KernelState => ({
   links: new Map(
@@ -47,7 +47,7 @@ async function scriptsOf(number: number, keys: readonly KeyPair[]): Promise<Reco
 
   let table = '';
   async function run(command: readonly string[], input = ''): Promise<string> {
-    if (command.join(' ') === 'nft -f -') table += input;
+    if (command.join(' ') === 'nft -f -' && !input.startsWith('list')) table += input;
     return '';
   }
   const rules = openRules({ log: silentLogger, onProblems() {}, run });
