@@ -30,6 +30,8 @@ export interface Machine {
   readonly home: string;
   /** Of the API, on a server. */
   readonly api: string;
+  /** Its network namespace, as `ip netns` knows it. */
+  readonly namespace: string;
   /** Runs the command that follows it in the machine's network namespace. */
   readonly enter: readonly string[];
   /** From now on, Berth on this machine has these variables too. */
@@ -87,12 +89,14 @@ export async function createNetwork(subnet: number): Promise<Network> {
     const host = ++lastHost;
     const address = `10.78.${subnet}.${host}`;
     const home = join(folder, name);
+    // Test files that run together may give their machines the same names.
+    const namespace = `${bridge}-${host}`;
     const plugIn = [
-      `netns add ${name}`,
-      `link add ${name} master ${bridge} up type veth peer name eth0 address ${macOf(host)} netns ${name}`,
-      `-n ${name} address add ${address}/24 dev eth0`,
-      `-n ${name} link set eth0 up`,
-      `-n ${name} link set lo up`,
+      `netns add ${namespace}`,
+      `link add ${namespace} master ${bridge} up type veth peer name eth0 address ${macOf(host)} netns ${namespace}`,
+      `-n ${namespace} address add ${address}/24 dev eth0`,
+      `-n ${namespace} link set eth0 up`,
+      `-n ${namespace} link set lo up`,
     ];
     await ip(...plugIn);
     const env = environmentFor(home, { ...SETTINGS, PATH: `${programs}${delimiter}${process.env.PATH}` });
@@ -102,7 +106,7 @@ export async function createNetwork(subnet: number): Promise<Network> {
     const bindManifest = ['unshare', '--mount', 'sh', '-ec', 'mount --bind "$0" "$1"; shift; exec "$@"'];
     let program = BERTH;
     const inside = (args: readonly string[]) => [
-      `--net=/run/netns/${name}`,
+      `--net=/run/netns/${namespace}`,
       ...named,
       ...(existsSync(manifest) ? [...bindManifest, manifest, PACKAGE_JSON] : []),
       process.execPath,
@@ -115,9 +119,10 @@ export async function createNetwork(subnet: number): Promise<Network> {
       address,
       home,
       api: `${address}:7400`,
-      enter: ['nsenter', `--net=/run/netns/${name}`],
+      namespace,
+      enter: ['nsenter', `--net=/run/netns/${namespace}`],
       configure: (settings) => void Object.assign(env, settings),
-      resetNetwork: async () => void (await ip(`link delete ${name}`, `netns delete ${name}`, ...plugIn)),
+      resetNetwork: async () => void (await ip(`link delete ${namespace}`, `netns delete ${namespace}`, ...plugIn)),
       berth: (args, options = {}) =>
         new Promise((resolve) => {
           const child = execFile(

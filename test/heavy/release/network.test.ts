@@ -89,8 +89,7 @@ describe("the release's fleet, moved to the pod network and back", () => {
   let pods: Awaited<ReturnType<typeof runningPods>>;
 
   const berth = (...args: string[]) => succeed(hub.berth(args));
-  const enter = (name: string) => ['nsenter', `--net=/run/netns/${name}`];
-  const runOn = ({ name }: Machine, script: string) => run([...enter(name), 'sh', '-ec', script]);
+  const runOn = ({ enter }: Machine, script: string) => run([...enter, 'sh', '-ec', script]);
   const flagsOf = ({ name }: Machine) => ['--container-engine', engines[name].socket, '--volume-images', 'off'];
   const statusOf = async (each: Talker) => (await client.get(kinds.Pod, podOf(each), each.namespace))?.status;
   const hostPortOf = async (each: Talker) => (await statusOf(each)).containerStatuses[0].ports[0].hostPort;
@@ -159,8 +158,8 @@ describe("the release's fleet, moved to the pod network and back", () => {
     const programs = { 'redis-server': REDIS, 'redis-check-rdb': REDIS, 'redis-cli': '/usr/bin/redis-cli' };
     await Promise.all([
       hub.serve('--nodes', '0'),
-      ...NODES.map(async (name) => {
-        engines[name] = await startPodman(enter(name));
+      ...[left, right, behind].map(async ({ name, enter }) => {
+        engines[name] = await startPodman(enter);
         await engines[name].makeImage(IMAGE, programs);
       }),
     ]);

@@ -42,9 +42,9 @@ async function withDescendants(pid: string): Promise<string[]> {
 }
 
 /** Containers descend from their monitors, which are in the machine's namespace. */
-async function killProcessesOf({ name }: Machine): Promise<void> {
+async function killProcessesOf({ namespace }: Machine): Promise<void> {
   const pids = new Set<number>();
-  for (const pid of (await run(['ip', 'netns', 'pids', name])).split('\n').filter(Boolean)) {
+  for (const pid of (await run(['ip', 'netns', 'pids', namespace])).split('\n').filter(Boolean)) {
     // It holds no container, and `Engine.restart` would not start it again.
     if ((await readProcess(pid, 'comm')) === 'containerd\n') continue;
     for (const each of await withDescendants(pid)) pids.add(Number(each));
