@@ -13,6 +13,14 @@ const METADATA = { namespace: 'starts', labels: { [ADDON_LABEL]: 'bench' } };
 export async function compareStarts(cluster: Cluster, load: string, count: number): Promise<Figure[]> {
   await cluster.join('plain', '--pod-network', 'off');
   await cluster.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: METADATA.namespace } });
+  // With a Service in its namespace, as is usual, a pod also gets rules of its own.
+  const metadata = { name: 'db', namespace: METADATA.namespace };
+  await cluster.apply({
+    apiVersion: 'v1',
+    kind: 'Service',
+    metadata,
+    spec: { selector: { app: 'db' }, ports: [{ port: 5432 }] },
+  });
   let started = 0;
   async function time(node: string): Promise<number> {
     await sleep(PAUSE_MS);
