@@ -182,6 +182,23 @@ describe.skipIf(notIsolated)('the rules', () => {
       expect(await serversOf(() => a1.dial(ip, 80))).toEqual([first === 'a2' ? 'b1' : 'a2']);
     });
 
+    test('UDP flows lose no packet while a new agent replaces the table', async () => {
+      const { a1, agentA, agentB, publish } = rig;
+      const { ip, at } = numbered(77);
+      await publish(...at(B1));
+      let isReplacing = true;
+      const servers = new Set<string>();
+      async function stream(flow: string): Promise<void> {
+        while (isReplacing) servers.add(serverOf(await a1.dial(ip, 80, { ...UDP, flow })));
+      }
+      const streams = Array.from({ length: 16 }, (_, index) => stream(`steady-${index}`));
+      for (let round = 0; round < 20; round++)
+        await Promise.all([agentA, agentB].map((agent) => agent.open().commit()));
+      isReplacing = false;
+      await Promise.all(streams);
+      expect([...servers]).toEqual(['b1']);
+    });
+
     test('a UDP flow leaves an endpoint that has gone, and no other', async () => {
       const { a, a1, outside, agentA, publish } = rig;
       const { ip, key, nodePort, route, at } = numbered(12);

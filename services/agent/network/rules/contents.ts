@@ -39,7 +39,7 @@ export class Contents {
     }
     for (const { name, before, after } of this.#chains.takeChanges()) {
       const [hook, ...rules] = after?.split('\n') ?? [];
-      if (before === undefined) declare.push(`add chain ${TABLE} ${name}${hook ? ` { ${hook}; }` : ''}`);
+      if (before === undefined) declare.push(`add chain ${TABLE} ${name}${hook ? ` { ${hook}; policy accept; }` : ''}`);
       else clear.push(`flush chain ${TABLE} ${name}`);
       for (const rule of rules) fill.push(`add rule ${TABLE} ${name} ${rule}`);
       if (after === undefined) remove.push(`delete chain ${TABLE} ${name}`);
@@ -55,14 +55,20 @@ export class Contents {
     return [...declare, ...clear, ...fill, ...remove];
   }
 
-  /** Commands that empty a table, but for the dynamic sets that are still wanted. */
+  /**
+   * Commands that empty a table, but for the dynamic sets that are still wanted. Wanted chains and sets stay in place, since
+   * packets are dropped while a transaction deletes them and makes them again.
+   */
   emptying({ chains, sets }: ListedTable): string[] {
-    const dropped = [...sets].filter(([name]) => !isDynamic(this.#sets.wanted(name) ?? ''));
+    const flushed = [...sets].filter(([name]) => !isDynamic(this.#sets.wanted(name) ?? ''));
+    const goneSets = flushed.filter(([name]) => this.#sets.wanted(name) === undefined);
+    const goneChains = [...chains.keys()].filter((name) => this.#chains.wanted(name) === undefined);
     return [
       `flush table ${TABLE}`,
-      // Before Linux 6.4, a deleted map holds on to its chains until the transaction ends.
-      ...dropped.flatMap(([name, { kind }]) => ['flush', 'delete'].map((verb) => `${verb} ${kind} ${TABLE} ${name}`)),
-      ...[...chains.keys()].map((name) => `delete chain ${TABLE} ${name}`),
+      // Also those that go: before Linux 6.4, a deleted map holds on to its chains until the transaction ends.
+      ...flushed.map(([name, { kind }]) => `flush ${kind} ${TABLE} ${name}`),
+      ...goneSets.map(([name, { kind }]) => `delete ${kind} ${TABLE} ${name}`),
+      ...goneChains.map((name) => `delete chain ${TABLE} ${name}`),
     ];
   }
 
@@ -73,8 +79,7 @@ export class Contents {
     for (const [name, value] of appliedChains) {
       const chain = chains.get(name);
       if (chain?.rules.length !== value.split('\n').length - 1) return `chain ${name} has other rules`;
-      if (chain.hook.includes('policy drop') !== value.includes('policy drop'))
-        return `chain ${name} has another policy`;
+      if (chain.hook.includes('policy drop')) return `chain ${name} has another policy`;
     }
     if (chains.size !== appliedChains.length) return 'it has other chains';
     for (const [name, declaration] of this.#sets.applied()) {
