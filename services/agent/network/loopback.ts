@@ -31,13 +31,14 @@ function redirectedPortsOf(pod: AttachedPod, view: View): number[] {
  * that the pod expects on 127.0.0.1, as in add-ons' URLs, to the node services address. The pod's link needs `route_localnet`.
  */
 export function loopbackRulesOf(pod: AttachedPod, view: View): string {
-  // Deleting a table that is missing fails, so it is added first.
-  const removal = `add table ${TABLE}\ndelete table ${TABLE}\n`;
+  // Deleting or flushing a table that is missing fails, so it is added first.
+  const clear = (verb: 'delete' | 'flush'): string => `add table ${TABLE}\n${verb} table ${TABLE}\n`;
   const ports = redirectedPortsOf(pod, view);
   // Any rule that translates makes the kernel track all of the pod's connections.
-  if (ports.length === 0) return removal;
+  if (ports.length === 0) return clear('delete');
   const address = nodeServicesAddressOf(view.serviceRange);
-  return `${removal}table ${TABLE} {
+  // The chains stay in place, so that open connections are translated throughout.
+  return `${clear('flush')}table ${TABLE} {
   chain output {
     type nat hook output priority -100;
     ip daddr 127.0.0.1 tcp dport { ${ports.join(', ')} } dnat to ${address}
