@@ -62,6 +62,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
       const { ledger } = leader.get();
       return { destinations: await chooseDestinations(request, { ledger, nodes: nodes.items, findNode }) };
     },
+    chooseReplicaNode: () => ({ destination: { blocker: 'not built yet' } }),
   });
   const address = await server.listen(context.host, 0);
 

@@ -4,6 +4,8 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { BackupRecord, BackupSource } from "./backup_target_pb.ts";
+import { file_berth_v1_backup_target } from "./backup_target_pb.ts";
 import type { ResourceRequirements } from "./container_pb.ts";
 import { file_berth_v1_container } from "./container_pb.ts";
 import type { Condition, ObjectMeta, ObjectReference, OwnerReference } from "./meta_pb.ts";
@@ -16,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/volume.proto.
  */
 export const file_berth_v1_volume: GenFile = /*@__PURE__*/
-  fileDesc("ChViZXJ0aC92MS92b2x1bWUucHJvdG8SCGJlcnRoLnYxIqYCCgxTdG9yYWdlQ2xhc3MSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEhMKC3Byb3Zpc2lvbmVyGAIgASgJEjoKCnBhcmFtZXRlcnMYAyADKAsyJi5iZXJ0aC52MS5TdG9yYWdlQ2xhc3MuUGFyYW1ldGVyc0VudHJ5EhYKDnJlY2xhaW1fcG9saWN5GAQgASgJEhsKE3ZvbHVtZV9iaW5kaW5nX21vZGUYBSABKAkSHgoWYWxsb3dfdm9sdW1lX2V4cGFuc2lvbhgGIAEoCBIVCg1tb3VudF9vcHRpb25zGAcgAygJGjEKD1BhcmFtZXRlcnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIokBChVQZXJzaXN0ZW50Vm9sdW1lQ2xhaW0SJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5DbGFpbVNwZWMSJQoGc3RhdHVzGAMgASgLMhUuYmVydGgudjEuQ2xhaW1TdGF0dXMikAIKCUNsYWltU3BlYxIUCgxhY2Nlc3NfbW9kZXMYASADKAkSMQoJcmVzb3VyY2VzGAIgASgLMh4uYmVydGgudjEuUmVzb3VyY2VSZXF1aXJlbWVudHMSHwoSc3RvcmFnZV9jbGFzc19uYW1lGAMgASgJSACIAQESEwoLdm9sdW1lX25hbWUYBCABKAkSEwoLdm9sdW1lX21vZGUYBSABKAkSKQoLZGF0YV9zb3VyY2UYBiABKAsyFC5iZXJ0aC52MS5EYXRhU291cmNlEi0KD2RhdGFfc291cmNlX3JlZhgHIAEoCzIULmJlcnRoLnYxLkRhdGFTb3VyY2VCFQoTX3N0b3JhZ2VfY2xhc3NfbmFtZSI7CgpEYXRhU291cmNlEhEKCWFwaV9ncm91cBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBG5hbWUYAyABKAkiwQEKC0NsYWltU3RhdHVzEg0KBXBoYXNlGAEgASgJEjsKCGNhcGFjaXR5GAIgAygLMiMuYmVydGgudjEuQ2xhaW1TdGF0dXMuQ2FwYWNpdHlFbnRyeUIEyPMYARInCgpjb25kaXRpb25zGAMgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEgwKBG5vZGUYBCABKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIoYBChBQZXJzaXN0ZW50Vm9sdW1lEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIiCgRzcGVjGAIgASgLMhQuYmVydGgudjEuVm9sdW1lU3BlYxImCgZzdGF0dXMYAyABKAsyFi5iZXJ0aC52MS5Wb2x1bWVTdGF0dXMi6QQKClZvbHVtZVNwZWMSOgoIY2FwYWNpdHkYASADKAsyIi5iZXJ0aC52MS5Wb2x1bWVTcGVjLkNhcGFjaXR5RW50cnlCBMjzGAESFAoMYWNjZXNzX21vZGVzGAIgAygJEiwKCWNsYWltX3JlZhgDIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIoCiBwZXJzaXN0ZW50X3ZvbHVtZV9yZWNsYWltX3BvbGljeRgEIAEoCRIaChJzdG9yYWdlX2NsYXNzX25hbWUYBSABKAkSEwoLdm9sdW1lX21vZGUYBiABKAkSFQoNbW91bnRfb3B0aW9ucxgHIAMoCRIoCgphbGxvY2F0aW9uGAggASgLMhQuYmVydGgudjEuQWxsb2NhdGlvbhIpCgtzZWNvbmRfY29weRgJIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24SFwoPZGF0YV9nZW5lcmF0aW9uGAogASgFEg8KB2ZzX3R5cGUYCyABKAkSEgoKcG9kX3ZvbHVtZRgMIAEoCRIoCgZvcmlnaW4YDSABKAsyGC5iZXJ0aC52MS5TbmFwc2hvdE9yaWdpbhIgCgNjc2kYDiABKAsyEy5iZXJ0aC52MS5Dc2lWb2x1bWUSMwoNbm9kZV9hZmZpbml0eRgPIAEoCzIcLmJlcnRoLnYxLlZvbHVtZU5vZGVBZmZpbml0eRIkCgZjb3BpZXMYECADKAsyFC5iZXJ0aC52MS5Wb2x1bWVDb3B5Gi8KDUNhcGFjaXR5RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJmCgpWb2x1bWVDb3B5EigKCmFsbG9jYXRpb24YASABKAsyFC5iZXJ0aC52MS5BbGxvY2F0aW9uEgwKBHJvbGUYAiABKAkSEgoKZ2VuZXJhdGlvbhgDIAEoBRIMCgR0aW1lGAQgASgJIkUKCkFsbG9jYXRpb24SDAoEbm9kZRgBIAEoCRIMCgR0eXBlGAIgASgJEgwKBHBvb2wYAyABKAkSDQoFYnl0ZXMYBCABKAMiXgoOU25hcHNob3RPcmlnaW4SKwoIc25hcHNob3QYASABKAsyGS5iZXJ0aC52MS5PYmplY3RSZWZlcmVuY2USDAoEbm9kZRgCIAEoCRIRCglyZWFkX29ubHkYAyABKAgiwgEKCUNzaVZvbHVtZRIOCgZkcml2ZXIYASABKAkSFQoNdm9sdW1lX2hhbmRsZRgCIAEoCRIPCgdmc190eXBlGAMgASgJEkQKEXZvbHVtZV9hdHRyaWJ1dGVzGAQgAygLMikuYmVydGgudjEuQ3NpVm9sdW1lLlZvbHVtZUF0dHJpYnV0ZXNFbnRyeRo3ChVWb2x1bWVBdHRyaWJ1dGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI+ChJWb2x1bWVOb2RlQWZmaW5pdHkSKAoIcmVxdWlyZWQYASABKAsyFi5iZXJ0aC52MS5Ob2RlU2VsZWN0b3IifAoMVm9sdW1lU3RhdHVzEg0KBXBoYXNlGAEgASgJEhMKC3Byb3Zpc2lvbmVkGAIgASgIEiEKBGRhdGEYAyABKAsyEy5iZXJ0aC52MS5EYXRhU3RhdGUSJQoJa2VwdF9yb29tGAQgASgLMhIuYmVydGgudjEuS2VwdFJvb20iqwEKCEtlcHRSb29tEgsKA3BvZBgBIAEoCRInCgVvd25lchgCIAEoCzIYLmJlcnRoLnYxLk93bmVyUmVmZXJlbmNlEjgKCHJlcXVlc3RzGAMgAygLMiAuYmVydGgudjEuS2VwdFJvb20uUmVxdWVzdHNFbnRyeUIEyPMYARovCg1SZXF1ZXN0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEibwoJRGF0YVN0YXRlEg0KBXN0YXRlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSDQoFYnl0ZXMYAyABKAMSFQoNc2l6ZV9lbmZvcmNlZBgEIAEoCBIMCgRwYXRoGAUgASgJEg4KBnBvb2xlZBgGIAEoCCKUAQoOVm9sdW1lU25hcHNob3QSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEioKBHNwZWMYAiABKAsyHC5iZXJ0aC52MS5Wb2x1bWVTbmFwc2hvdFNwZWMSLgoGc3RhdHVzGAMgASgLMh4uYmVydGgudjEuVm9sdW1lU25hcHNob3RTdGF0dXMiaAoSVm9sdW1lU25hcHNob3RTcGVjEi4KBnNvdXJjZRgBIAEoCzIeLmJlcnRoLnYxLlZvbHVtZVNuYXBzaG90U291cmNlEiIKGnZvbHVtZV9zbmFwc2hvdF9jbGFzc19uYW1lGAIgASgJIjwKFFZvbHVtZVNuYXBzaG90U291cmNlEiQKHHBlcnNpc3RlbnRfdm9sdW1lX2NsYWltX25hbWUYASABKAkikgIKFFZvbHVtZVNuYXBzaG90U3RhdHVzEhQKDHJlYWR5X3RvX3VzZRgBIAEoCBIVCg1jcmVhdGlvbl90aW1lGAIgASgJEhoKDHJlc3RvcmVfc2l6ZRgDIAEoCUIEyPMYARImCgVlcnJvchgEIAEoCzIXLmJlcnRoLnYxLlNuYXBzaG90RXJyb3ISKAoKYWxsb2NhdGlvbhgFIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24SKQoGdm9sdW1lGAYgASgLMhkuYmVydGgudjEuT2JqZWN0UmVmZXJlbmNlEhMKC3ZvbHVtZV9tb2RlGAcgASgJEg8KB2ZzX3R5cGUYCCABKAkSDgoGd2lwaW5nGAkgASgIIjAKDVNuYXBzaG90RXJyb3ISDwoHbWVzc2FnZRgBIAEoCRIOCgZyZWFzb24YAiABKAkijQEKEE5vZGVMb2NhbFN0b3JhZ2USJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiwKBHNwZWMYAiABKAsyHi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlU3BlYxIjCgZzdGF0dXMYAyABKAsyEy5iZXJ0aC52MS5Ob2RlRGlza3MiQQoUTm9kZUxvY2FsU3RvcmFnZVNwZWMSKQoLc3Bka19jb25maWcYASABKAsyFC5iZXJ0aC52MS5TcGRrQ29uZmlnIiEKClNwZGtDb25maWcSEwoLZGV2aWNlX3R5cGUYASABKAkigQIKCU5vZGVEaXNrcxIyChFub2RlX3N0b3JhZ2VfaW5mbxgBIAEoCzIXLmJlcnRoLnYxLkRpc2tJbnZlbnRvcnkSNQoVZmlsdGVyZWRfc3RvcmFnZV9pbmZvGAIgASgLMhYuYmVydGgudjEuT2ZmZXJlZERpc2tzEiwKCHRyYW5zZmVyGAMgASgLMhouYmVydGgudjEuVHJhbnNmZXJFbmRwb2ludBItCgVsYWNrcxgEIAMoCzIeLmJlcnRoLnYxLk5vZGVEaXNrcy5MYWNrc0VudHJ5GiwKCkxhY2tzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJFChBUcmFuc2ZlckVuZHBvaW50Eg8KB2FkZHJlc3MYASABKAkSDAoEcG9ydBgCIAEoBRISCgpwdWJsaWNfa2V5GAMgASgMIsoBCg1EaXNrSW52ZW50b3J5EjAKDXZvbHVtZV9ncm91cHMYASADKAsyGS5iZXJ0aC52MS5Wb2x1bWVHcm91cEluZm8SLgoMbW91bnRfcG9pbnRzGAIgAygLMhguYmVydGgudjEuTW91bnRQb2ludEluZm8SKQoLZGV2aWNlX2luZm8YAyADKAsyFC5iZXJ0aC52MS5EZXZpY2VJbmZvEiwKC2RpcmVjdG9yaWVzGAQgAygLMhcuYmVydGgudjEuRGlyZWN0b3J5SW5mbyJhCgxPZmZlcmVkRGlza3MSFQoNdm9sdW1lX2dyb3VwcxgBIAMoCRIUCgxtb3VudF9wb2ludHMYAiADKAkSDwoHZGV2aWNlcxgDIAMoCRITCgtkaXJlY3RvcmllcxgEIAMoCSKBAQoPVm9sdW1lR3JvdXBJbmZvEgwKBG5hbWUYASABKAkSDQoFdG90YWwYAiABKAMSEwoLYWxsb2NhdGFibGUYAyABKAMSGAoQcGh5c2ljYWxfdm9sdW1lcxgEIAMoCRIRCgljb25kaXRpb24YBSABKAkSDwoHbWVzc2FnZRgGIAEoCSKFAQoOTW91bnRQb2ludEluZm8SDAoEbmFtZRgBIAEoCRINCgV0b3RhbBgCIAEoAxIOCgZkZXZpY2UYAyABKAkSDwoHZnNfdHlwZRgEIAEoCRIRCglyZWFkX29ubHkYBSABKAgSEQoJY29uZGl0aW9uGAYgASgJEg8KB21lc3NhZ2UYByABKAkiswEKCkRldmljZUluZm8SDAoEbmFtZRgBIAEoCRINCgV0b3RhbBgCIAEoAxISCgptZWRpYV90eXBlGAMgASgJEhEKCXJlYWRfb25seRgEIAEoCBIRCgljb25kaXRpb24YBSABKAkSDAoEcGF0aBgGIAEoCRIOCgZzZXJpYWwYByABKAkSDQoFbW9kZWwYCCABKAkSEAoIY29udGVudHMYCSABKAkSDwoHbWVzc2FnZRgKIAEoCSJ7Cg1EaXJlY3RvcnlJbmZvEgwKBG5hbWUYASABKAkSDAoEcGF0aBgCIAEoCRITCgthbGxvY2F0YWJsZRgDIAEoAxIVCg1zaXplX2VuZm9yY2VkGAQgASgIEhEKCWNvbmRpdGlvbhgFIAEoCRIPCgdtZXNzYWdlGAYgASgJYgZwcm90bzM", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling]);
+  fileDesc("ChViZXJ0aC92MS92b2x1bWUucHJvdG8SCGJlcnRoLnYxIqYCCgxTdG9yYWdlQ2xhc3MSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEhMKC3Byb3Zpc2lvbmVyGAIgASgJEjoKCnBhcmFtZXRlcnMYAyADKAsyJi5iZXJ0aC52MS5TdG9yYWdlQ2xhc3MuUGFyYW1ldGVyc0VudHJ5EhYKDnJlY2xhaW1fcG9saWN5GAQgASgJEhsKE3ZvbHVtZV9iaW5kaW5nX21vZGUYBSABKAkSHgoWYWxsb3dfdm9sdW1lX2V4cGFuc2lvbhgGIAEoCBIVCg1tb3VudF9vcHRpb25zGAcgAygJGjEKD1BhcmFtZXRlcnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIokBChVQZXJzaXN0ZW50Vm9sdW1lQ2xhaW0SJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5DbGFpbVNwZWMSJQoGc3RhdHVzGAMgASgLMhUuYmVydGgudjEuQ2xhaW1TdGF0dXMivQIKCUNsYWltU3BlYxIUCgxhY2Nlc3NfbW9kZXMYASADKAkSMQoJcmVzb3VyY2VzGAIgASgLMh4uYmVydGgudjEuUmVzb3VyY2VSZXF1aXJlbWVudHMSHwoSc3RvcmFnZV9jbGFzc19uYW1lGAMgASgJSACIAQESEwoLdm9sdW1lX25hbWUYBCABKAkSEwoLdm9sdW1lX21vZGUYBSABKAkSKQoLZGF0YV9zb3VyY2UYBiABKAsyFC5iZXJ0aC52MS5EYXRhU291cmNlEi0KD2RhdGFfc291cmNlX3JlZhgHIAEoCzIULmJlcnRoLnYxLkRhdGFTb3VyY2USKwoLZnJvbV9iYWNrdXAYCCABKAsyFi5iZXJ0aC52MS5CYWNrdXBTb3VyY2VCFQoTX3N0b3JhZ2VfY2xhc3NfbmFtZSI7CgpEYXRhU291cmNlEhEKCWFwaV9ncm91cBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBG5hbWUYAyABKAkiwQEKC0NsYWltU3RhdHVzEg0KBXBoYXNlGAEgASgJEjsKCGNhcGFjaXR5GAIgAygLMiMuYmVydGgudjEuQ2xhaW1TdGF0dXMuQ2FwYWNpdHlFbnRyeUIEyPMYARInCgpjb25kaXRpb25zGAMgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEgwKBG5vZGUYBCABKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIoYBChBQZXJzaXN0ZW50Vm9sdW1lEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIiCgRzcGVjGAIgASgLMhQuYmVydGgudjEuVm9sdW1lU3BlYxImCgZzdGF0dXMYAyABKAsyFi5iZXJ0aC52MS5Wb2x1bWVTdGF0dXMi8QUKClZvbHVtZVNwZWMSOgoIY2FwYWNpdHkYASADKAsyIi5iZXJ0aC52MS5Wb2x1bWVTcGVjLkNhcGFjaXR5RW50cnlCBMjzGAESFAoMYWNjZXNzX21vZGVzGAIgAygJEiwKCWNsYWltX3JlZhgDIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIoCiBwZXJzaXN0ZW50X3ZvbHVtZV9yZWNsYWltX3BvbGljeRgEIAEoCRIaChJzdG9yYWdlX2NsYXNzX25hbWUYBSABKAkSEwoLdm9sdW1lX21vZGUYBiABKAkSFQoNbW91bnRfb3B0aW9ucxgHIAMoCRIoCgphbGxvY2F0aW9uGAggASgLMhQuYmVydGgudjEuQWxsb2NhdGlvbhIpCgtzZWNvbmRfY29weRgJIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24SFwoPZGF0YV9nZW5lcmF0aW9uGAogASgFEg8KB2ZzX3R5cGUYCyABKAkSEgoKcG9kX3ZvbHVtZRgMIAEoCRIoCgZvcmlnaW4YDSABKAsyGC5iZXJ0aC52MS5TbmFwc2hvdE9yaWdpbhIgCgNjc2kYDiABKAsyEy5iZXJ0aC52MS5Dc2lWb2x1bWUSMwoNbm9kZV9hZmZpbml0eRgPIAEoCzIcLmJlcnRoLnYxLlZvbHVtZU5vZGVBZmZpbml0eRIkCgZjb3BpZXMYECADKAsyFC5iZXJ0aC52MS5Wb2x1bWVDb3B5EioKC3JlcGxpY2F0aW9uGBEgASgLMhUuYmVydGgudjEuUmVwbGljYXRpb24SKwoLZnJvbV9iYWNrdXAYEiABKAsyFi5iZXJ0aC52MS5CYWNrdXBTb3VyY2USLQoNZGl2ZXJnZWRfZnJvbRgTIAEoCzIWLmJlcnRoLnYxLkRpdmVyZ2VkRnJvbRovCg1DYXBhY2l0eUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEivwEKC1JlcGxpY2F0aW9uEg4KBmNvcGllcxgBIAEoBRIdChVpbnRlcnZhbF9taWxsaXNlY29uZHMYAiABKAUSEAoIZmFpbG92ZXIYAyABKAkSGgoSbGVhc2VfbWlsbGlzZWNvbmRzGAQgASgFEhwKFG1heF9jb3B5X2FnZV9zZWNvbmRzGAUgASgFEg0KBWdyb3VwGAYgASgJEiYKBWZlbmNlGAcgASgLMhcuYmVydGgudjEuRmFpbG92ZXJGZW5jZSJgCg1GYWlsb3ZlckZlbmNlEgoKAmlkGAEgASgJEgwKBG5vZGUYAiABKAkSEQoJcmVxdWVzdGVkGAMgASgIEhQKDG5vZGVfaXNfZ29uZRgEIAEoCBIMCgR0aW1lGAUgASgJIk0KDERpdmVyZ2VkRnJvbRIpCgZ2b2x1bWUYASABKAsyGS5iZXJ0aC52MS5PYmplY3RSZWZlcmVuY2USEgoKZ2VuZXJhdGlvbhgCIAEoBSJyCgpWb2x1bWVDb3B5EigKCmFsbG9jYXRpb24YASABKAsyFC5iZXJ0aC52MS5BbGxvY2F0aW9uEgwKBHJvbGUYAiABKAkSEgoKZ2VuZXJhdGlvbhgDIAEoBRIMCgR0aW1lGAQgASgJEgoKAmlkGAUgASgJIkUKCkFsbG9jYXRpb24SDAoEbm9kZRgBIAEoCRIMCgR0eXBlGAIgASgJEgwKBHBvb2wYAyABKAkSDQoFYnl0ZXMYBCABKAMiXgoOU25hcHNob3RPcmlnaW4SKwoIc25hcHNob3QYASABKAsyGS5iZXJ0aC52MS5PYmplY3RSZWZlcmVuY2USDAoEbm9kZRgCIAEoCRIRCglyZWFkX29ubHkYAyABKAgiwgEKCUNzaVZvbHVtZRIOCgZkcml2ZXIYASABKAkSFQoNdm9sdW1lX2hhbmRsZRgCIAEoCRIPCgdmc190eXBlGAMgASgJEkQKEXZvbHVtZV9hdHRyaWJ1dGVzGAQgAygLMikuYmVydGgudjEuQ3NpVm9sdW1lLlZvbHVtZUF0dHJpYnV0ZXNFbnRyeRo3ChVWb2x1bWVBdHRyaWJ1dGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI+ChJWb2x1bWVOb2RlQWZmaW5pdHkSKAoIcmVxdWlyZWQYASABKAsyFi5iZXJ0aC52MS5Ob2RlU2VsZWN0b3IimAIKDFZvbHVtZVN0YXR1cxINCgVwaGFzZRgBIAEoCRITCgtwcm92aXNpb25lZBgCIAEoCBIhCgRkYXRhGAMgASgLMhMuYmVydGgudjEuRGF0YVN0YXRlEiUKCWtlcHRfcm9vbRgEIAEoCzISLmJlcnRoLnYxLktlcHRSb29tEikKCHJlcGxpY2FzGAUgAygLMhcuYmVydGgudjEuUmVwbGljYVN0YXR1cxIbChNyZXBsaWNhdGlvbl9tZXNzYWdlGAYgASgJEikKDWxhc3RfZmFpbG92ZXIYByABKAsyEi5iZXJ0aC52MS5GYWlsb3ZlchInCgdiYWNrdXBzGAggAygLMhYuYmVydGgudjEuQmFja3VwUmVjb3JkIksKDVJlcGxpY2FTdGF0dXMSDAoEbm9kZRgBIAEoCRINCgVzdGF0ZRgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEgwKBHRpbWUYBCABKAkiXgoIRmFpbG92ZXISDAoEZnJvbRgBIAEoCRIKCgJ0bxgCIAEoCRIMCgR0aW1lGAMgASgJEhEKCWRhdGFfdGltZRgEIAEoCRIXCg9kaXZlcmdlZF92b2x1bWUYBSABKAkiqwEKCEtlcHRSb29tEgsKA3BvZBgBIAEoCRInCgVvd25lchgCIAEoCzIYLmJlcnRoLnYxLk93bmVyUmVmZXJlbmNlEjgKCHJlcXVlc3RzGAMgAygLMiAuYmVydGgudjEuS2VwdFJvb20uUmVxdWVzdHNFbnRyeUIEyPMYARovCg1SZXF1ZXN0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEibwoJRGF0YVN0YXRlEg0KBXN0YXRlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSDQoFYnl0ZXMYAyABKAMSFQoNc2l6ZV9lbmZvcmNlZBgEIAEoCBIMCgRwYXRoGAUgASgJEg4KBnBvb2xlZBgGIAEoCCKUAQoOVm9sdW1lU25hcHNob3QSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEioKBHNwZWMYAiABKAsyHC5iZXJ0aC52MS5Wb2x1bWVTbmFwc2hvdFNwZWMSLgoGc3RhdHVzGAMgASgLMh4uYmVydGgudjEuVm9sdW1lU25hcHNob3RTdGF0dXMiaAoSVm9sdW1lU25hcHNob3RTcGVjEi4KBnNvdXJjZRgBIAEoCzIeLmJlcnRoLnYxLlZvbHVtZVNuYXBzaG90U291cmNlEiIKGnZvbHVtZV9zbmFwc2hvdF9jbGFzc19uYW1lGAIgASgJIjwKFFZvbHVtZVNuYXBzaG90U291cmNlEiQKHHBlcnNpc3RlbnRfdm9sdW1lX2NsYWltX25hbWUYASABKAkikgIKFFZvbHVtZVNuYXBzaG90U3RhdHVzEhQKDHJlYWR5X3RvX3VzZRgBIAEoCBIVCg1jcmVhdGlvbl90aW1lGAIgASgJEhoKDHJlc3RvcmVfc2l6ZRgDIAEoCUIEyPMYARImCgVlcnJvchgEIAEoCzIXLmJlcnRoLnYxLlNuYXBzaG90RXJyb3ISKAoKYWxsb2NhdGlvbhgFIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24SKQoGdm9sdW1lGAYgASgLMhkuYmVydGgudjEuT2JqZWN0UmVmZXJlbmNlEhMKC3ZvbHVtZV9tb2RlGAcgASgJEg8KB2ZzX3R5cGUYCCABKAkSDgoGd2lwaW5nGAkgASgIIjAKDVNuYXBzaG90RXJyb3ISDwoHbWVzc2FnZRgBIAEoCRIOCgZyZWFzb24YAiABKAkijQEKEE5vZGVMb2NhbFN0b3JhZ2USJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiwKBHNwZWMYAiABKAsyHi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlU3BlYxIjCgZzdGF0dXMYAyABKAsyEy5iZXJ0aC52MS5Ob2RlRGlza3MiQQoUTm9kZUxvY2FsU3RvcmFnZVNwZWMSKQoLc3Bka19jb25maWcYASABKAsyFC5iZXJ0aC52MS5TcGRrQ29uZmlnIiEKClNwZGtDb25maWcSEwoLZGV2aWNlX3R5cGUYASABKAkiqQIKCU5vZGVEaXNrcxIyChFub2RlX3N0b3JhZ2VfaW5mbxgBIAEoCzIXLmJlcnRoLnYxLkRpc2tJbnZlbnRvcnkSNQoVZmlsdGVyZWRfc3RvcmFnZV9pbmZvGAIgASgLMhYuYmVydGgudjEuT2ZmZXJlZERpc2tzEiwKCHRyYW5zZmVyGAMgASgLMhouYmVydGgudjEuVHJhbnNmZXJFbmRwb2ludBItCgVsYWNrcxgEIAMoCzIeLmJlcnRoLnYxLk5vZGVEaXNrcy5MYWNrc0VudHJ5EhIKCnJlcGxpY2F0ZXMYBSABKAgSEgoKaGFzX3Jlc3RpYxgGIAEoCBosCgpMYWNrc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRQoQVHJhbnNmZXJFbmRwb2ludBIPCgdhZGRyZXNzGAEgASgJEgwKBHBvcnQYAiABKAUSEgoKcHVibGljX2tleRgDIAEoDCLKAQoNRGlza0ludmVudG9yeRIwCg12b2x1bWVfZ3JvdXBzGAEgAygLMhkuYmVydGgudjEuVm9sdW1lR3JvdXBJbmZvEi4KDG1vdW50X3BvaW50cxgCIAMoCzIYLmJlcnRoLnYxLk1vdW50UG9pbnRJbmZvEikKC2RldmljZV9pbmZvGAMgAygLMhQuYmVydGgudjEuRGV2aWNlSW5mbxIsCgtkaXJlY3RvcmllcxgEIAMoCzIXLmJlcnRoLnYxLkRpcmVjdG9yeUluZm8iYQoMT2ZmZXJlZERpc2tzEhUKDXZvbHVtZV9ncm91cHMYASADKAkSFAoMbW91bnRfcG9pbnRzGAIgAygJEg8KB2RldmljZXMYAyADKAkSEwoLZGlyZWN0b3JpZXMYBCADKAkigQEKD1ZvbHVtZUdyb3VwSW5mbxIMCgRuYW1lGAEgASgJEg0KBXRvdGFsGAIgASgDEhMKC2FsbG9jYXRhYmxlGAMgASgDEhgKEHBoeXNpY2FsX3ZvbHVtZXMYBCADKAkSEQoJY29uZGl0aW9uGAUgASgJEg8KB21lc3NhZ2UYBiABKAkihQEKDk1vdW50UG9pbnRJbmZvEgwKBG5hbWUYASABKAkSDQoFdG90YWwYAiABKAMSDgoGZGV2aWNlGAMgASgJEg8KB2ZzX3R5cGUYBCABKAkSEQoJcmVhZF9vbmx5GAUgASgIEhEKCWNvbmRpdGlvbhgGIAEoCRIPCgdtZXNzYWdlGAcgASgJIrMBCgpEZXZpY2VJbmZvEgwKBG5hbWUYASABKAkSDQoFdG90YWwYAiABKAMSEgoKbWVkaWFfdHlwZRgDIAEoCRIRCglyZWFkX29ubHkYBCABKAgSEQoJY29uZGl0aW9uGAUgASgJEgwKBHBhdGgYBiABKAkSDgoGc2VyaWFsGAcgASgJEg0KBW1vZGVsGAggASgJEhAKCGNvbnRlbnRzGAkgASgJEg8KB21lc3NhZ2UYCiABKAkiewoNRGlyZWN0b3J5SW5mbxIMCgRuYW1lGAEgASgJEgwKBHBhdGgYAiABKAkSEwoLYWxsb2NhdGFibGUYAyABKAMSFQoNc2l6ZV9lbmZvcmNlZBgEIAEoCBIRCgljb25kaXRpb24YBSABKAkSDwoHbWVzc2FnZRgGIAEoCWIGcHJvdG8z", [file_berth_v1_backup_target, file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling]);
 
 /**
  * @generated from message berth.v1.StorageClass
@@ -36,7 +38,8 @@ export type StorageClass = Message<"berth.v1.StorageClass"> & {
 
   /**
    * volumeType is LVM, MountPoint, Device or Directory. vgName or directory names the pool, mediaType picks among
-   * whole disks, and csi.storage.k8s.io/fstype is the file system to make.
+   * whole disks, and csi.storage.k8s.io/fstype is the file system to make. copies, copyInterval, failover,
+   * failoverLease and maxCopyAge give each new volume its Replication.
    *
    * @generated from field: map<string, string> parameters = 3;
    */
@@ -149,6 +152,13 @@ export type ClaimSpec = Message<"berth.v1.ClaimSpec"> & {
    * @generated from field: berth.v1.DataSource data_source_ref = 7;
    */
   dataSourceRef?: DataSource | undefined;
+
+  /**
+   * The volume starts with the contents of this backup.
+   *
+   * @generated from field: berth.v1.BackupSource from_backup = 8;
+   */
+  fromBackup?: BackupSource | undefined;
 };
 
 /**
@@ -359,6 +369,27 @@ export type VolumeSpec = Message<"berth.v1.VolumeSpec"> & {
    * @generated from field: repeated berth.v1.VolumeCopy copies = 16;
    */
   copies: VolumeCopy[];
+
+  /**
+   * Set once the volume has been asked to have more than one copy, or its class names a failover.
+   *
+   * @generated from field: berth.v1.Replication replication = 17;
+   */
+  replication?: Replication | undefined;
+
+  /**
+   * What the volume starts with. Its Secret is in the namespace of `claim_ref`.
+   *
+   * @generated from field: berth.v1.BackupSource from_backup = 18;
+   */
+  fromBackup?: BackupSource | undefined;
+
+  /**
+   * This volume is the copy that was another's primary one until a failover. It may hold writes that the other lacks.
+   *
+   * @generated from field: berth.v1.DivergedFrom diverged_from = 19;
+   */
+  divergedFrom?: DivergedFrom | undefined;
 };
 
 /**
@@ -367,6 +398,135 @@ export type VolumeSpec = Message<"berth.v1.VolumeSpec"> & {
  */
 export const VolumeSpecSchema: GenMessage<VolumeSpec> = /*@__PURE__*/
   messageDesc(file_berth_v1_volume, 6);
+
+/**
+ * @generated from message berth.v1.Replication
+ */
+export type Replication = Message<"berth.v1.Replication"> & {
+  /**
+   * How many copies it should have, the primary one included.
+   *
+   * @generated from field: int32 copies = 1;
+   */
+  copies: number;
+
+  /**
+   * @generated from field: int32 interval_milliseconds = 2;
+   */
+  intervalMilliseconds: number;
+
+  /**
+   * "Manual" or "Automatic".
+   *
+   * @generated from field: string failover = 3;
+   */
+  failover: string;
+
+  /**
+   * Under Automatic: how long a pod may write after the last renewal of its lease. It never changes.
+   *
+   * @generated from field: int32 lease_milliseconds = 4;
+   */
+  leaseMilliseconds: number;
+
+  /**
+   * Under Automatic: an older replica is promoted only when the operator asks.
+   *
+   * @generated from field: int32 max_copy_age_seconds = 5;
+   */
+  maxCopyAgeSeconds: number;
+
+  /**
+   * The same on volumes that share a pod. They have their replicas on the same nodes, are captured at one instant, and
+   * fail over together.
+   *
+   * @generated from field: string group = 6;
+   */
+  group: string;
+
+  /**
+   * Set from the start of a failover until its promotion or its cancellation.
+   *
+   * @generated from field: berth.v1.FailoverFence fence = 7;
+   */
+  fence?: FailoverFence | undefined;
+};
+
+/**
+ * Describes the message berth.v1.Replication.
+ * Use `create(ReplicationSchema)` to create a new message.
+ */
+export const ReplicationSchema: GenMessage<Replication> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume, 7);
+
+/**
+ * While it stands, the control plane and the replica's node renew no lease, and that replica takes no more changes.
+ *
+ * @generated from message berth.v1.FailoverFence
+ */
+export type FailoverFence = Message<"berth.v1.FailoverFence"> & {
+  /**
+   * New for each attempt. Nodes repeat it to show that they have obeyed it.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The node of the replica that is to be promoted.
+   *
+   * @generated from field: string node = 2;
+   */
+  node: string;
+
+  /**
+   * The operator asked for it. It then goes on if the primary's node returns, and that node stops the volume's pods.
+   *
+   * @generated from field: bool requested = 3;
+   */
+  requested: boolean;
+
+  /**
+   * The operator's word that the primary's node is off, so that nothing is waited for.
+   *
+   * @generated from field: bool node_is_gone = 4;
+   */
+  nodeIsGone: boolean;
+
+  /**
+   * @generated from field: string time = 5;
+   */
+  time: string;
+};
+
+/**
+ * Describes the message berth.v1.FailoverFence.
+ * Use `create(FailoverFenceSchema)` to create a new message.
+ */
+export const FailoverFenceSchema: GenMessage<FailoverFence> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume, 8);
+
+/**
+ * @generated from message berth.v1.DivergedFrom
+ */
+export type DivergedFrom = Message<"berth.v1.DivergedFrom"> & {
+  /**
+   * @generated from field: berth.v1.ObjectReference volume = 1;
+   */
+  volume?: ObjectReference | undefined;
+
+  /**
+   * @generated from field: int32 generation = 2;
+   */
+  generation: number;
+};
+
+/**
+ * Describes the message berth.v1.DivergedFrom.
+ * Use `create(DivergedFromSchema)` to create a new message.
+ */
+export const DivergedFromSchema: GenMessage<DivergedFrom> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume, 9);
 
 /**
  * @generated from message berth.v1.VolumeCopy
@@ -378,8 +538,9 @@ export type VolumeCopy = Message<"berth.v1.VolumeCopy"> & {
   allocation?: Allocation | undefined;
 
   /**
-   * Incoming: a move is filling it. Superseded: it was the primary copy, and is kept until the move ends. Clone: space
-   * beside a move's source for a reflink of it, which shows the extents that have changed since.
+   * Incoming: a move is filling it. Superseded: it was the primary copy, and is kept until the move ends. Replica: it
+   * follows the primary copy. Discarded: it was a replica, and its node is to wipe it. Clone: space for a reflink of the
+   * copy on the same node. A source finds its changes against that reflink, and a replica applies them to it.
    *
    * @generated from field: string role = 2;
    */
@@ -393,11 +554,18 @@ export type VolumeCopy = Message<"berth.v1.VolumeCopy"> & {
   generation: number;
 
   /**
-   * The moment whose data it holds. Empty until it is whole.
+   * For a superseded copy, the moment whose data it holds. A replica's is in the volume's status.
    *
    * @generated from field: string time = 4;
    */
   time: string;
+
+  /**
+   * Tells a replica from any that its node held before.
+   *
+   * @generated from field: string id = 5;
+   */
+  id: string;
 };
 
 /**
@@ -405,7 +573,7 @@ export type VolumeCopy = Message<"berth.v1.VolumeCopy"> & {
  * Use `create(VolumeCopySchema)` to create a new message.
  */
 export const VolumeCopySchema: GenMessage<VolumeCopy> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 7);
+  messageDesc(file_berth_v1_volume, 10);
 
 /**
  * @generated from message berth.v1.Allocation
@@ -443,7 +611,7 @@ export type Allocation = Message<"berth.v1.Allocation"> & {
  * Use `create(AllocationSchema)` to create a new message.
  */
 export const AllocationSchema: GenMessage<Allocation> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 8);
+  messageDesc(file_berth_v1_volume, 11);
 
 /**
  * @generated from message berth.v1.SnapshotOrigin
@@ -476,7 +644,7 @@ export type SnapshotOrigin = Message<"berth.v1.SnapshotOrigin"> & {
  * Use `create(SnapshotOriginSchema)` to create a new message.
  */
 export const SnapshotOriginSchema: GenMessage<SnapshotOrigin> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 9);
+  messageDesc(file_berth_v1_volume, 12);
 
 /**
  * @generated from message berth.v1.CsiVolume
@@ -508,7 +676,7 @@ export type CsiVolume = Message<"berth.v1.CsiVolume"> & {
  * Use `create(CsiVolumeSchema)` to create a new message.
  */
 export const CsiVolumeSchema: GenMessage<CsiVolume> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 10);
+  messageDesc(file_berth_v1_volume, 13);
 
 /**
  * @generated from message berth.v1.VolumeNodeAffinity
@@ -525,7 +693,7 @@ export type VolumeNodeAffinity = Message<"berth.v1.VolumeNodeAffinity"> & {
  * Use `create(VolumeNodeAffinitySchema)` to create a new message.
  */
 export const VolumeNodeAffinitySchema: GenMessage<VolumeNodeAffinity> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 11);
+  messageDesc(file_berth_v1_volume, 14);
 
 /**
  * @generated from message berth.v1.VolumeStatus
@@ -557,6 +725,32 @@ export type VolumeStatus = Message<"berth.v1.VolumeStatus"> & {
    * @generated from field: berth.v1.KeptRoom kept_room = 4;
    */
   keptRoom?: KeptRoom | undefined;
+
+  /**
+   * Written only when a replica's state changes. VolumeService.ListCopies has their ages.
+   *
+   * @generated from field: repeated berth.v1.ReplicaStatus replicas = 5;
+   */
+  replicas: ReplicaStatus[];
+
+  /**
+   * Why it has fewer replicas than it should, or why a failover that is due does not happen.
+   *
+   * @generated from field: string replication_message = 6;
+   */
+  replicationMessage: string;
+
+  /**
+   * @generated from field: berth.v1.Failover last_failover = 7;
+   */
+  lastFailover?: Failover | undefined;
+
+  /**
+   * One for each policy that picks its claim, and one for backups made by hand.
+   *
+   * @generated from field: repeated berth.v1.BackupRecord backups = 8;
+   */
+  backups: BackupRecord[];
 };
 
 /**
@@ -564,7 +758,85 @@ export type VolumeStatus = Message<"berth.v1.VolumeStatus"> & {
  * Use `create(VolumeStatusSchema)` to create a new message.
  */
 export const VolumeStatusSchema: GenMessage<VolumeStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 12);
+  messageDesc(file_berth_v1_volume, 15);
+
+/**
+ * @generated from message berth.v1.ReplicaStatus
+ */
+export type ReplicaStatus = Message<"berth.v1.ReplicaStatus"> & {
+  /**
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * Building: it is not whole yet. Current. Late: it is whole, and has missed several intervals. Failed: its node cannot
+   * keep it. Unknown: its node is silent.
+   *
+   * @generated from field: string state = 2;
+   */
+  state: string;
+
+  /**
+   * @generated from field: string message = 3;
+   */
+  message: string;
+
+  /**
+   * The moment whose data it held when this was written. Empty unless it is whole.
+   *
+   * @generated from field: string time = 4;
+   */
+  time: string;
+};
+
+/**
+ * Describes the message berth.v1.ReplicaStatus.
+ * Use `create(ReplicaStatusSchema)` to create a new message.
+ */
+export const ReplicaStatusSchema: GenMessage<ReplicaStatus> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume, 16);
+
+/**
+ * @generated from message berth.v1.Failover
+ */
+export type Failover = Message<"berth.v1.Failover"> & {
+  /**
+   * @generated from field: string from = 1;
+   */
+  from: string;
+
+  /**
+   * @generated from field: string to = 2;
+   */
+  to: string;
+
+  /**
+   * @generated from field: string time = 3;
+   */
+  time: string;
+
+  /**
+   * The moment whose data the promoted replica held.
+   *
+   * @generated from field: string data_time = 4;
+   */
+  dataTime: string;
+
+  /**
+   * The PersistentVolume that keeps what `from` had.
+   *
+   * @generated from field: string diverged_volume = 5;
+   */
+  divergedVolume: string;
+};
+
+/**
+ * Describes the message berth.v1.Failover.
+ * Use `create(FailoverSchema)` to create a new message.
+ */
+export const FailoverSchema: GenMessage<Failover> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume, 17);
 
 /**
  * The requests of the last pod that used a volume. While no pod uses the volume, its node keeps them for that pod.
@@ -595,7 +867,7 @@ export type KeptRoom = Message<"berth.v1.KeptRoom"> & {
  * Use `create(KeptRoomSchema)` to create a new message.
  */
 export const KeptRoomSchema: GenMessage<KeptRoom> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 13);
+  messageDesc(file_berth_v1_volume, 18);
 
 /**
  * What a node says of a volume or a snapshot. It holds nothing that changes by itself, such as bytes in use.
@@ -653,7 +925,7 @@ export type DataState = Message<"berth.v1.DataState"> & {
  * Use `create(DataStateSchema)` to create a new message.
  */
 export const DataStateSchema: GenMessage<DataState> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 14);
+  messageDesc(file_berth_v1_volume, 19);
 
 /**
  * A copy of an LVM or Directory volume at one moment, in the same pool. It is no backup.
@@ -682,7 +954,7 @@ export type VolumeSnapshot = Message<"berth.v1.VolumeSnapshot"> & {
  * Use `create(VolumeSnapshotSchema)` to create a new message.
  */
 export const VolumeSnapshotSchema: GenMessage<VolumeSnapshot> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 15);
+  messageDesc(file_berth_v1_volume, 20);
 
 /**
  * @generated from message berth.v1.VolumeSnapshotSpec
@@ -704,7 +976,7 @@ export type VolumeSnapshotSpec = Message<"berth.v1.VolumeSnapshotSpec"> & {
  * Use `create(VolumeSnapshotSpecSchema)` to create a new message.
  */
 export const VolumeSnapshotSpecSchema: GenMessage<VolumeSnapshotSpec> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 16);
+  messageDesc(file_berth_v1_volume, 21);
 
 /**
  * @generated from message berth.v1.VolumeSnapshotSource
@@ -721,7 +993,7 @@ export type VolumeSnapshotSource = Message<"berth.v1.VolumeSnapshotSource"> & {
  * Use `create(VolumeSnapshotSourceSchema)` to create a new message.
  */
 export const VolumeSnapshotSourceSchema: GenMessage<VolumeSnapshotSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 17);
+  messageDesc(file_berth_v1_volume, 22);
 
 /**
  * @generated from message berth.v1.VolumeSnapshotStatus
@@ -788,7 +1060,7 @@ export type VolumeSnapshotStatus = Message<"berth.v1.VolumeSnapshotStatus"> & {
  * Use `create(VolumeSnapshotStatusSchema)` to create a new message.
  */
 export const VolumeSnapshotStatusSchema: GenMessage<VolumeSnapshotStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 18);
+  messageDesc(file_berth_v1_volume, 23);
 
 /**
  * @generated from message berth.v1.SnapshotError
@@ -812,7 +1084,7 @@ export type SnapshotError = Message<"berth.v1.SnapshotError"> & {
  * Use `create(SnapshotErrorSchema)` to create a new message.
  */
 export const SnapshotErrorSchema: GenMessage<SnapshotError> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 19);
+  messageDesc(file_berth_v1_volume, 24);
 
 /**
  * A node's disks, in open-local's shape. Named after the node, and written from its offers.
@@ -841,7 +1113,7 @@ export type NodeLocalStorage = Message<"berth.v1.NodeLocalStorage"> & {
  * Use `create(NodeLocalStorageSchema)` to create a new message.
  */
 export const NodeLocalStorageSchema: GenMessage<NodeLocalStorage> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 20);
+  messageDesc(file_berth_v1_volume, 25);
 
 /**
  * @generated from message berth.v1.NodeLocalStorageSpec
@@ -858,7 +1130,7 @@ export type NodeLocalStorageSpec = Message<"berth.v1.NodeLocalStorageSpec"> & {
  * Use `create(NodeLocalStorageSpecSchema)` to create a new message.
  */
 export const NodeLocalStorageSpecSchema: GenMessage<NodeLocalStorageSpec> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 21);
+  messageDesc(file_berth_v1_volume, 26);
 
 /**
  * @generated from message berth.v1.SpdkConfig
@@ -875,7 +1147,7 @@ export type SpdkConfig = Message<"berth.v1.SpdkConfig"> & {
  * Use `create(SpdkConfigSchema)` to create a new message.
  */
 export const SpdkConfigSchema: GenMessage<SpdkConfig> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 22);
+  messageDesc(file_berth_v1_volume, 27);
 
 /**
  * Every change is a write to the store, so this holds nothing that moves with use, such as free space.
@@ -905,11 +1177,25 @@ export type NodeDisks = Message<"berth.v1.NodeDisks"> & {
   transfer?: TransferEndpoint | undefined;
 
   /**
-   * What the agent lacks for its volumes: "root", "xfsprogs" or "rsync", each with what is wrong.
+   * What the agent lacks for its volumes: "root", "xfsprogs", "rsync" or "restic", each with what is wrong.
    *
    * @generated from field: map<string, string> lacks = 4;
    */
   lacks: { [key: string]: string };
+
+  /**
+   * Its Directory volumes go in a pool, so it can send and hold replicas.
+   *
+   * @generated from field: bool replicates = 5;
+   */
+  replicates: boolean;
+
+  /**
+   * It can make and restore backups.
+   *
+   * @generated from field: bool has_restic = 6;
+   */
+  hasRestic: boolean;
 };
 
 /**
@@ -917,7 +1203,7 @@ export type NodeDisks = Message<"berth.v1.NodeDisks"> & {
  * Use `create(NodeDisksSchema)` to create a new message.
  */
 export const NodeDisksSchema: GenMessage<NodeDisks> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 23);
+  messageDesc(file_berth_v1_volume, 28);
 
 /**
  * Where other agents reach this one for volumes' data.
@@ -938,7 +1224,7 @@ export type TransferEndpoint = Message<"berth.v1.TransferEndpoint"> & {
   port: number;
 
   /**
-   * X25519, made anew each time the agent starts.
+   * X25519.
    *
    * @generated from field: bytes public_key = 3;
    */
@@ -950,7 +1236,7 @@ export type TransferEndpoint = Message<"berth.v1.TransferEndpoint"> & {
  * Use `create(TransferEndpointSchema)` to create a new message.
  */
 export const TransferEndpointSchema: GenMessage<TransferEndpoint> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 24);
+  messageDesc(file_berth_v1_volume, 29);
 
 /**
  * Volumes record a `name`, so it must mean the same disk after a reboot: a /dev/disk/by-id path, not /dev/sdb.
@@ -984,7 +1270,7 @@ export type DiskInventory = Message<"berth.v1.DiskInventory"> & {
  * Use `create(DiskInventorySchema)` to create a new message.
  */
 export const DiskInventorySchema: GenMessage<DiskInventory> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 25);
+  messageDesc(file_berth_v1_volume, 30);
 
 /**
  * @generated from message berth.v1.OfferedDisks
@@ -1016,7 +1302,7 @@ export type OfferedDisks = Message<"berth.v1.OfferedDisks"> & {
  * Use `create(OfferedDisksSchema)` to create a new message.
  */
 export const OfferedDisksSchema: GenMessage<OfferedDisks> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 26);
+  messageDesc(file_berth_v1_volume, 31);
 
 /**
  * @generated from message berth.v1.VolumeGroupInfo
@@ -1062,7 +1348,7 @@ export type VolumeGroupInfo = Message<"berth.v1.VolumeGroupInfo"> & {
  * Use `create(VolumeGroupInfoSchema)` to create a new message.
  */
 export const VolumeGroupInfoSchema: GenMessage<VolumeGroupInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 27);
+  messageDesc(file_berth_v1_volume, 32);
 
 /**
  * @generated from message berth.v1.MountPointInfo
@@ -1113,7 +1399,7 @@ export type MountPointInfo = Message<"berth.v1.MountPointInfo"> & {
  * Use `create(MountPointInfoSchema)` to create a new message.
  */
 export const MountPointInfoSchema: GenMessage<MountPointInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 28);
+  messageDesc(file_berth_v1_volume, 33);
 
 /**
  * @generated from message berth.v1.DeviceInfo
@@ -1181,7 +1467,7 @@ export type DeviceInfo = Message<"berth.v1.DeviceInfo"> & {
  * Use `create(DeviceInfoSchema)` to create a new message.
  */
 export const DeviceInfoSchema: GenMessage<DeviceInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 29);
+  messageDesc(file_berth_v1_volume, 34);
 
 /**
  * A folder that Directory volumes share by bytes. An agent's own is named "default".
@@ -1227,5 +1513,5 @@ export type DirectoryInfo = Message<"berth.v1.DirectoryInfo"> & {
  * Use `create(DirectoryInfoSchema)` to create a new message.
  */
 export const DirectoryInfoSchema: GenMessage<DirectoryInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 30);
+  messageDesc(file_berth_v1_volume, 35);
 

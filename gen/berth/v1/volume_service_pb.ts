@@ -4,13 +4,15 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { BackupSource } from "./backup_target_pb.ts";
+import { file_berth_v1_backup_target } from "./backup_target_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/v1/volume_service.proto.
  */
 export const file_berth_v1_volume_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC92MS92b2x1bWVfc2VydmljZS5wcm90bxIIYmVydGgudjEiVwoTRXhwb3J0Vm9sdW1lUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoFY2xhaW0YAiABKAlIABISCghzbmFwc2hvdBgDIAEoCUgAQggKBnNvdXJjZSIkChRFeHBvcnRWb2x1bWVSZXNwb25zZRIMCgRkYXRhGAEgASgMImcKE0ltcG9ydFZvbHVtZVJlcXVlc3QSKAoGdGFyZ2V0GAEgASgLMhYuYmVydGgudjEuSW1wb3J0VGFyZ2V0SAASDgoEZGF0YRgCIAEoDEgAEg0KA2VuZBgDIAEoCEgAQgcKBWV2ZW50IjAKDEltcG9ydFRhcmdldBIRCgluYW1lc3BhY2UYASABKAkSDQoFY2xhaW0YAiABKAkiFgoUSW1wb3J0Vm9sdW1lUmVzcG9uc2UiYgoUUmVwbGFjZVZvbHVtZVJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJEg0KBWNsYWltGAIgASgJEhIKCndpdGhfY2xhaW0YAyABKAkSFAoMbm9kZV9pc19nb25lGAQgASgIIjAKFVJlcGxhY2VWb2x1bWVSZXNwb25zZRIXCg9yZXRhaW5lZF92b2x1bWUYASABKAkyhQIKDVZvbHVtZVNlcnZpY2USTwoMRXhwb3J0Vm9sdW1lEh0uYmVydGgudjEuRXhwb3J0Vm9sdW1lUmVxdWVzdBoeLmJlcnRoLnYxLkV4cG9ydFZvbHVtZVJlc3BvbnNlMAESUQoMSW1wb3J0Vm9sdW1lEh0uYmVydGgudjEuSW1wb3J0Vm9sdW1lUmVxdWVzdBoeLmJlcnRoLnYxLkltcG9ydFZvbHVtZVJlc3BvbnNlKAEwARJQCg1SZXBsYWNlVm9sdW1lEh4uYmVydGgudjEuUmVwbGFjZVZvbHVtZVJlcXVlc3QaHy5iZXJ0aC52MS5SZXBsYWNlVm9sdW1lUmVzcG9uc2ViBnByb3RvMw");
+  fileDesc("Ch1iZXJ0aC92MS92b2x1bWVfc2VydmljZS5wcm90bxIIYmVydGgudjEiVwoTRXhwb3J0Vm9sdW1lUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoFY2xhaW0YAiABKAlIABISCghzbmFwc2hvdBgDIAEoCUgAQggKBnNvdXJjZSIkChRFeHBvcnRWb2x1bWVSZXNwb25zZRIMCgRkYXRhGAEgASgMImcKE0ltcG9ydFZvbHVtZVJlcXVlc3QSKAoGdGFyZ2V0GAEgASgLMhYuYmVydGgudjEuSW1wb3J0VGFyZ2V0SAASDgoEZGF0YRgCIAEoDEgAEg0KA2VuZBgDIAEoCEgAQgcKBWV2ZW50IjAKDEltcG9ydFRhcmdldBIRCgluYW1lc3BhY2UYASABKAkSDQoFY2xhaW0YAiABKAkiFgoUSW1wb3J0Vm9sdW1lUmVzcG9uc2UijwEKFFJlcGxhY2VWb2x1bWVSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRINCgVjbGFpbRgCIAEoCRISCgp3aXRoX2NsYWltGAMgASgJEhQKDG5vZGVfaXNfZ29uZRgEIAEoCBIrCgtmcm9tX2JhY2t1cBgFIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFNvdXJjZSIwChVSZXBsYWNlVm9sdW1lUmVzcG9uc2USFwoPcmV0YWluZWRfdm9sdW1lGAEgASgJIiYKEUxpc3RDb3BpZXNSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCSI9ChJMaXN0Q29waWVzUmVzcG9uc2USJwoHdm9sdW1lcxgBIAMoCzIWLmJlcnRoLnYxLlZvbHVtZUNvcGllcyKuAQoMVm9sdW1lQ29waWVzEg4KBnZvbHVtZRgBIAEoCRINCgVjbGFpbRgCIAEoCRIMCgRub2RlGAMgASgJEg4KBndhbnRlZBgEIAEoBRInCghyZXBsaWNhcxgFIAMoCzIVLmJlcnRoLnYxLkxpdmVSZXBsaWNhEhgKEGxhc3RfYmFja3VwX3RpbWUYBiABKAkSHgoWbGFzdF9yZXN0b3JlX3Rlc3RfdGltZRgHIAEoCSKVAQoLTGl2ZVJlcGxpY2ESDAoEbm9kZRgBIAEoCRINCgVzdGF0ZRgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEhgKC2FnZV9zZWNvbmRzGAQgASgBSACIAQESFQoNcGVuZGluZ19ieXRlcxgFIAEoAxIXCg9sYXN0X3NjcnViX3RpbWUYBiABKAlCDgoMX2FnZV9zZWNvbmRzIm4KFUZhaWxvdmVyVm9sdW1lUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDQoFY2xhaW0YAiABKAkSDAoEbm9kZRgDIAEoCRIUCgxub2RlX2lzX2dvbmUYBCABKAgSDwoHZHJ5X3J1bhgFIAEoCCKOAQoWRmFpbG92ZXJWb2x1bWVSZXNwb25zZRIOCgZzb3VyY2UYASABKAkSEwoLZGVzdGluYXRpb24YAiABKAkSDwoHdm9sdW1lcxgDIAMoCRITCgthZ2Vfc2Vjb25kcxgEIAEoARITCgtzaG91bGRfbW92ZRgFIAEoCBIUCgx3YWl0X3NlY29uZHMYBiABKAEiXQoSTGlzdEJhY2t1cHNSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRImCgZzb3VyY2UYAiABKAsyFi5iZXJ0aC52MS5CYWNrdXBTb3VyY2USDAoEbm9kZRgDIAEoCSI+ChNMaXN0QmFja3Vwc1Jlc3BvbnNlEicKB2JhY2t1cHMYASADKAsyFi5iZXJ0aC52MS5TdG9yZWRCYWNrdXAiYwoMU3RvcmVkQmFja3VwEgoKAmlkGAEgASgJEgwKBHRpbWUYAiABKAkSFAoMdm9sdW1lX2J5dGVzGAMgASgDEhMKC3ZvbHVtZV9tb2RlGAQgASgJEg4KBnBvbGljeRgFIAEoCTLvAwoNVm9sdW1lU2VydmljZRJPCgxFeHBvcnRWb2x1bWUSHS5iZXJ0aC52MS5FeHBvcnRWb2x1bWVSZXF1ZXN0Gh4uYmVydGgudjEuRXhwb3J0Vm9sdW1lUmVzcG9uc2UwARJRCgxJbXBvcnRWb2x1bWUSHS5iZXJ0aC52MS5JbXBvcnRWb2x1bWVSZXF1ZXN0Gh4uYmVydGgudjEuSW1wb3J0Vm9sdW1lUmVzcG9uc2UoATABElAKDVJlcGxhY2VWb2x1bWUSHi5iZXJ0aC52MS5SZXBsYWNlVm9sdW1lUmVxdWVzdBofLmJlcnRoLnYxLlJlcGxhY2VWb2x1bWVSZXNwb25zZRJHCgpMaXN0Q29waWVzEhsuYmVydGgudjEuTGlzdENvcGllc1JlcXVlc3QaHC5iZXJ0aC52MS5MaXN0Q29waWVzUmVzcG9uc2USUwoORmFpbG92ZXJWb2x1bWUSHy5iZXJ0aC52MS5GYWlsb3ZlclZvbHVtZVJlcXVlc3QaIC5iZXJ0aC52MS5GYWlsb3ZlclZvbHVtZVJlc3BvbnNlEkoKC0xpc3RCYWNrdXBzEhwuYmVydGgudjEuTGlzdEJhY2t1cHNSZXF1ZXN0Gh0uYmVydGgudjEuTGlzdEJhY2t1cHNSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_backup_target]);
 
 /**
  * @generated from message berth.v1.ExportVolumeRequest
@@ -164,6 +166,13 @@ export type ReplaceVolumeRequest = Message<"berth.v1.ReplaceVolumeRequest"> & {
    * @generated from field: bool node_is_gone = 4;
    */
   nodeIsGone: boolean;
+
+  /**
+   * In place of `with_claim`: its new volume starts with this backup.
+   *
+   * @generated from field: berth.v1.BackupSource from_backup = 5;
+   */
+  fromBackup?: BackupSource | undefined;
 };
 
 /**
@@ -191,6 +200,333 @@ export type ReplaceVolumeResponse = Message<"berth.v1.ReplaceVolumeResponse"> & 
  */
 export const ReplaceVolumeResponseSchema: GenMessage<ReplaceVolumeResponse> = /*@__PURE__*/
   messageDesc(file_berth_v1_volume_service, 6);
+
+/**
+ * @generated from message berth.v1.ListCopiesRequest
+ */
+export type ListCopiesRequest = Message<"berth.v1.ListCopiesRequest"> & {
+  /**
+   * Empty for all.
+   *
+   * @generated from field: string namespace = 1;
+   */
+  namespace: string;
+};
+
+/**
+ * Describes the message berth.v1.ListCopiesRequest.
+ * Use `create(ListCopiesRequestSchema)` to create a new message.
+ */
+export const ListCopiesRequestSchema: GenMessage<ListCopiesRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 7);
+
+/**
+ * @generated from message berth.v1.ListCopiesResponse
+ */
+export type ListCopiesResponse = Message<"berth.v1.ListCopiesResponse"> & {
+  /**
+   * Each volume that has a claim, or a replica.
+   *
+   * @generated from field: repeated berth.v1.VolumeCopies volumes = 1;
+   */
+  volumes: VolumeCopies[];
+};
+
+/**
+ * Describes the message berth.v1.ListCopiesResponse.
+ * Use `create(ListCopiesResponseSchema)` to create a new message.
+ */
+export const ListCopiesResponseSchema: GenMessage<ListCopiesResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 8);
+
+/**
+ * @generated from message berth.v1.VolumeCopies
+ */
+export type VolumeCopies = Message<"berth.v1.VolumeCopies"> & {
+  /**
+   * @generated from field: string volume = 1;
+   */
+  volume: string;
+
+  /**
+   * "namespace/name", or empty once it is released.
+   *
+   * @generated from field: string claim = 2;
+   */
+  claim: string;
+
+  /**
+   * The primary copy's.
+   *
+   * @generated from field: string node = 3;
+   */
+  node: string;
+
+  /**
+   * How many copies it should have, the primary one included.
+   *
+   * @generated from field: int32 wanted = 4;
+   */
+  wanted: number;
+
+  /**
+   * @generated from field: repeated berth.v1.LiveReplica replicas = 5;
+   */
+  replicas: LiveReplica[];
+
+  /**
+   * Empty if there has been none.
+   *
+   * @generated from field: string last_backup_time = 6;
+   */
+  lastBackupTime: string;
+
+  /**
+   * @generated from field: string last_restore_test_time = 7;
+   */
+  lastRestoreTestTime: string;
+};
+
+/**
+ * Describes the message berth.v1.VolumeCopies.
+ * Use `create(VolumeCopiesSchema)` to create a new message.
+ */
+export const VolumeCopiesSchema: GenMessage<VolumeCopies> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 9);
+
+/**
+ * @generated from message berth.v1.LiveReplica
+ */
+export type LiveReplica = Message<"berth.v1.LiveReplica"> & {
+  /**
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * As in a ReplicaStatus.
+   *
+   * @generated from field: string state = 2;
+   */
+  state: string;
+
+  /**
+   * @generated from field: string message = 3;
+   */
+  message: string;
+
+  /**
+   * Left out unless it is whole and its age is known.
+   *
+   * @generated from field: optional double age_seconds = 4;
+   */
+  ageSeconds?: number | undefined;
+
+  /**
+   * While it is Building or catching up.
+   *
+   * @generated from field: int64 pending_bytes = 5;
+   */
+  pendingBytes: bigint;
+
+  /**
+   * @generated from field: string last_scrub_time = 6;
+   */
+  lastScrubTime: string;
+};
+
+/**
+ * Describes the message berth.v1.LiveReplica.
+ * Use `create(LiveReplicaSchema)` to create a new message.
+ */
+export const LiveReplicaSchema: GenMessage<LiveReplica> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 10);
+
+/**
+ * @generated from message berth.v1.FailoverVolumeRequest
+ */
+export type FailoverVolumeRequest = Message<"berth.v1.FailoverVolumeRequest"> & {
+  /**
+   * @generated from field: string namespace = 1;
+   */
+  namespace: string;
+
+  /**
+   * @generated from field: string claim = 2;
+   */
+  claim: string;
+
+  /**
+   * Left out, the node of the newest replica.
+   *
+   * @generated from field: string node = 3;
+   */
+  node: string;
+
+  /**
+   * The caller confirms that the volume's silent node is off.
+   *
+   * @generated from field: bool node_is_gone = 4;
+   */
+  nodeIsGone: boolean;
+
+  /**
+   * Only says what it would do.
+   *
+   * @generated from field: bool dry_run = 5;
+   */
+  dryRun: boolean;
+};
+
+/**
+ * Describes the message berth.v1.FailoverVolumeRequest.
+ * Use `create(FailoverVolumeRequestSchema)` to create a new message.
+ */
+export const FailoverVolumeRequestSchema: GenMessage<FailoverVolumeRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 11);
+
+/**
+ * @generated from message berth.v1.FailoverVolumeResponse
+ */
+export type FailoverVolumeResponse = Message<"berth.v1.FailoverVolumeResponse"> & {
+  /**
+   * @generated from field: string source = 1;
+   */
+  source: string;
+
+  /**
+   * @generated from field: string destination = 2;
+   */
+  destination: string;
+
+  /**
+   * @generated from field: repeated string volumes = 3;
+   */
+  volumes: string[];
+
+  /**
+   * Of the replica. What was written since then is lost.
+   *
+   * @generated from field: double age_seconds = 4;
+   */
+  ageSeconds: number;
+
+  /**
+   * The primary copy is healthy, so nothing was begun: a move to `destination` does the same and loses nothing.
+   *
+   * @generated from field: bool should_move = 5;
+   */
+  shouldMove: boolean;
+
+  /**
+   * How long the old primary's lease is waited out.
+   *
+   * @generated from field: double wait_seconds = 6;
+   */
+  waitSeconds: number;
+};
+
+/**
+ * Describes the message berth.v1.FailoverVolumeResponse.
+ * Use `create(FailoverVolumeResponseSchema)` to create a new message.
+ */
+export const FailoverVolumeResponseSchema: GenMessage<FailoverVolumeResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 12);
+
+/**
+ * @generated from message berth.v1.ListBackupsRequest
+ */
+export type ListBackupsRequest = Message<"berth.v1.ListBackupsRequest"> & {
+  /**
+   * The Secret's.
+   *
+   * @generated from field: string namespace = 1;
+   */
+  namespace: string;
+
+  /**
+   * Its `snapshot` is not read.
+   *
+   * @generated from field: berth.v1.BackupSource source = 2;
+   */
+  source?: BackupSource | undefined;
+
+  /**
+   * Left out, the claim's node, or else any that has restic.
+   *
+   * @generated from field: string node = 3;
+   */
+  node: string;
+};
+
+/**
+ * Describes the message berth.v1.ListBackupsRequest.
+ * Use `create(ListBackupsRequestSchema)` to create a new message.
+ */
+export const ListBackupsRequestSchema: GenMessage<ListBackupsRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 13);
+
+/**
+ * @generated from message berth.v1.ListBackupsResponse
+ */
+export type ListBackupsResponse = Message<"berth.v1.ListBackupsResponse"> & {
+  /**
+   * Oldest first.
+   *
+   * @generated from field: repeated berth.v1.StoredBackup backups = 1;
+   */
+  backups: StoredBackup[];
+};
+
+/**
+ * Describes the message berth.v1.ListBackupsResponse.
+ * Use `create(ListBackupsResponseSchema)` to create a new message.
+ */
+export const ListBackupsResponseSchema: GenMessage<ListBackupsResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 14);
+
+/**
+ * One restic snapshot of a volume.
+ *
+ * @generated from message berth.v1.StoredBackup
+ */
+export type StoredBackup = Message<"berth.v1.StoredBackup"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * @generated from field: string time = 2;
+   */
+  time: string;
+
+  /**
+   * The volume's size, and so the least that a claim restoring it must ask for.
+   *
+   * @generated from field: int64 volume_bytes = 3;
+   */
+  volumeBytes: bigint;
+
+  /**
+   * @generated from field: string volume_mode = 4;
+   */
+  volumeMode: string;
+
+  /**
+   * The BackupPolicy that made it, if any.
+   *
+   * @generated from field: string policy = 5;
+   */
+  policy: string;
+};
+
+/**
+ * Describes the message berth.v1.StoredBackup.
+ * Use `create(StoredBackupSchema)` to create a new message.
+ */
+export const StoredBackupSchema: GenMessage<StoredBackup> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume_service, 15);
 
 /**
  * The data in volumes. It travels as a tar archive, or for a block volume as its bytes.
@@ -227,6 +563,37 @@ export const VolumeService: GenService<{
     methodKind: "unary";
     input: typeof ReplaceVolumeRequestSchema;
     output: typeof ReplaceVolumeResponseSchema;
+  },
+  /**
+   * How old each replica is now, and when each volume was last backed up.
+   *
+   * @generated from rpc berth.v1.VolumeService.ListCopies
+   */
+  listCopies: {
+    methodKind: "unary";
+    input: typeof ListCopiesRequestSchema;
+    output: typeof ListCopiesResponseSchema;
+  },
+  /**
+   * Begins to promote a replica of a claim's volume, and of each volume that shares a pod with it. The volume's
+   * `status.lastFailover` shows the end.
+   *
+   * @generated from rpc berth.v1.VolumeService.FailoverVolume
+   */
+  failoverVolume: {
+    methodKind: "unary";
+    input: typeof FailoverVolumeRequestSchema;
+    output: typeof FailoverVolumeResponseSchema;
+  },
+  /**
+   * What a repository holds, as a node finds it.
+   *
+   * @generated from rpc berth.v1.VolumeService.ListBackups
+   */
+  listBackups: {
+    methodKind: "unary";
+    input: typeof ListBackupsRequestSchema;
+    output: typeof ListBackupsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_v1_volume_service, 0);

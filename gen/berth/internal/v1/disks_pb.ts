@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/disks.proto.
  */
 export const file_berth_internal_v1_disks: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9kaXNrcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiLQoQQmluZENsYWltUmVxdWVzdBILCgNrZXkYASABKAkSDAoEbm9kZRgCIAEoCSJNChFCaW5kQ2xhaW1SZXNwb25zZRIOCgZ2b2x1bWUYASABKAkSKAoKYWxsb2NhdGlvbhgCIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24idQoLVm9sdW1lR3JvdXASDwoHdm9sdW1lcxgBIAMoCRIMCgRwb2RzGAIgAygJEiIKC2Fic2VudF9wb2RzGAMgAygLMg0uYmVydGgudjEuUG9kEg4KBnNvdXJjZRgEIAEoCRITCgtkZXN0aW5hdGlvbhgFIAEoCSJ+ChlDaG9vc2VEZXN0aW5hdGlvbnNSZXF1ZXN0Ei4KBmdyb3VwcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUdyb3VwEjEKCXVuZGVyX3dheRgCIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUdyb3VwIlIKGkNob29zZURlc3RpbmF0aW9uc1Jlc3BvbnNlEjQKDGRlc3RpbmF0aW9ucxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkRlc3RpbmF0aW9uMtgBCgtEaXNrU2VydmljZRJWCglCaW5kQ2xhaW0SIy5iZXJ0aC5pbnRlcm5hbC52MS5CaW5kQ2xhaW1SZXF1ZXN0GiQuYmVydGguaW50ZXJuYWwudjEuQmluZENsYWltUmVzcG9uc2UScQoSQ2hvb3NlRGVzdGluYXRpb25zEiwuYmVydGguaW50ZXJuYWwudjEuQ2hvb3NlRGVzdGluYXRpb25zUmVxdWVzdBotLmJlcnRoLmludGVybmFsLnYxLkNob29zZURlc3RpbmF0aW9uc1Jlc3BvbnNlYgZwcm90bzM", [file_berth_internal_v1_forecast, file_berth_v1_pod, file_berth_v1_volume]);
+  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9kaXNrcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiLQoQQmluZENsYWltUmVxdWVzdBILCgNrZXkYASABKAkSDAoEbm9kZRgCIAEoCSJNChFCaW5kQ2xhaW1SZXNwb25zZRIOCgZ2b2x1bWUYASABKAkSKAoKYWxsb2NhdGlvbhgCIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24idQoLVm9sdW1lR3JvdXASDwoHdm9sdW1lcxgBIAMoCRIMCgRwb2RzGAIgAygJEiIKC2Fic2VudF9wb2RzGAMgAygLMg0uYmVydGgudjEuUG9kEg4KBnNvdXJjZRgEIAEoCRITCgtkZXN0aW5hdGlvbhgFIAEoCSJ+ChlDaG9vc2VEZXN0aW5hdGlvbnNSZXF1ZXN0Ei4KBmdyb3VwcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUdyb3VwEjEKCXVuZGVyX3dheRgCIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUdyb3VwIlIKGkNob29zZURlc3RpbmF0aW9uc1Jlc3BvbnNlEjQKDGRlc3RpbmF0aW9ucxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkRlc3RpbmF0aW9uIloKGENob29zZVJlcGxpY2FOb2RlUmVxdWVzdBItCgVncm91cBgBIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUdyb3VwEg8KB2xlYXZpbmcYAiADKAkiUAoZQ2hvb3NlUmVwbGljYU5vZGVSZXNwb25zZRIzCgtkZXN0aW5hdGlvbhgBIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLkRlc3RpbmF0aW9uMsgCCgtEaXNrU2VydmljZRJWCglCaW5kQ2xhaW0SIy5iZXJ0aC5pbnRlcm5hbC52MS5CaW5kQ2xhaW1SZXF1ZXN0GiQuYmVydGguaW50ZXJuYWwudjEuQmluZENsYWltUmVzcG9uc2UScQoSQ2hvb3NlRGVzdGluYXRpb25zEiwuYmVydGguaW50ZXJuYWwudjEuQ2hvb3NlRGVzdGluYXRpb25zUmVxdWVzdBotLmJlcnRoLmludGVybmFsLnYxLkNob29zZURlc3RpbmF0aW9uc1Jlc3BvbnNlEm4KEUNob29zZVJlcGxpY2FOb2RlEisuYmVydGguaW50ZXJuYWwudjEuQ2hvb3NlUmVwbGljYU5vZGVSZXF1ZXN0GiwuYmVydGguaW50ZXJuYWwudjEuQ2hvb3NlUmVwbGljYU5vZGVSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_forecast, file_berth_v1_pod, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.internal.v1.BindClaimRequest
@@ -155,6 +155,49 @@ export const ChooseDestinationsResponseSchema: GenMessage<ChooseDestinationsResp
   messageDesc(file_berth_internal_v1_disks, 4);
 
 /**
+ * @generated from message berth.internal.v1.ChooseReplicaNodeRequest
+ */
+export type ChooseReplicaNodeRequest = Message<"berth.internal.v1.ChooseReplicaNodeRequest"> & {
+  /**
+   * Its `source` is the primary copies' node.
+   *
+   * @generated from field: berth.internal.v1.VolumeGroup group = 1;
+   */
+  group?: VolumeGroup | undefined;
+
+  /**
+   * Nodes whose copies are to go, and so do not count when copies are spread over racks.
+   *
+   * @generated from field: repeated string leaving = 2;
+   */
+  leaving: string[];
+};
+
+/**
+ * Describes the message berth.internal.v1.ChooseReplicaNodeRequest.
+ * Use `create(ChooseReplicaNodeRequestSchema)` to create a new message.
+ */
+export const ChooseReplicaNodeRequestSchema: GenMessage<ChooseReplicaNodeRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_disks, 5);
+
+/**
+ * @generated from message berth.internal.v1.ChooseReplicaNodeResponse
+ */
+export type ChooseReplicaNodeResponse = Message<"berth.internal.v1.ChooseReplicaNodeResponse"> & {
+  /**
+   * @generated from field: berth.internal.v1.Destination destination = 1;
+   */
+  destination?: Destination | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.ChooseReplicaNodeResponse.
+ * Use `create(ChooseReplicaNodeResponseSchema)` to create a new message.
+ */
+export const ChooseReplicaNodeResponseSchema: GenMessage<ChooseReplicaNodeResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_disks, 6);
+
+/**
  * Served by storage-extender, which chooses where data goes. Each answer takes in all that was stored before the call.
  * Only pod-source commits capacity.
  *
@@ -183,6 +226,16 @@ export const DiskService: GenService<{
     methodKind: "unary";
     input: typeof ChooseDestinationsRequestSchema;
     output: typeof ChooseDestinationsResponseSchema;
+  },
+  /**
+   * The node for one more replica of a group's volumes. It reserves nothing.
+   *
+   * @generated from rpc berth.internal.v1.DiskService.ChooseReplicaNode
+   */
+  chooseReplicaNode: {
+    methodKind: "unary";
+    input: typeof ChooseReplicaNodeRequestSchema;
+    output: typeof ChooseReplicaNodeResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_internal_v1_disks, 0);

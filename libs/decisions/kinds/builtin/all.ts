@@ -1,6 +1,8 @@
 // Written by "npm run generate".
 export { addonDefinition } from './addon.ts';
 export { appDefinition } from './app.ts';
+export { backupDefinition } from './backup.ts';
+export { backupPolicyDefinition } from './backup-policy.ts';
 export { clusterDefinition } from './cluster.ts';
 export { configMapDefinition } from './config-map.ts';
 export { cronJobDefinition } from './cron-job.ts';

@@ -47,6 +47,10 @@ export function serveVolumeData({ server, store }: Api, broker: StreamBroker): v
     exportVolume: access('get', 'persistentvolumes/data'),
     importVolume: access('update', 'persistentvolumes/data'),
     replaceVolume: access('update', 'persistentvolumes/data'),
+    listCopies: access('get', 'persistentvolumes/data'),
+    failoverVolume: access('update', 'persistentvolumes/data'),
+
+    listBackups: access('get', 'persistentvolumes/data'),
   };
   server.add(VolumeService, needs, {
     async *exportVolume(request, { signal }) {
@@ -64,5 +68,9 @@ export function serveVolumeData({ server, store }: Api, broker: StreamBroker): v
       }
     },
     replaceVolume: async (request) => ({ retainedVolume: await replaceVolume(store, request) }),
+    listCopies: () => refuse('not built yet'),
+    failoverVolume: () => refuse('not built yet'),
+
+    listBackups: () => refuse('not built yet'),
   });
 }
