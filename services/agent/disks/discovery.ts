@@ -89,10 +89,12 @@ export async function discover(context: DiskContext): Promise<NodeDisks> {
       if (isOurs(name)) info.contents = 'a volume';
     });
   }
+  const lacks = await lacksOf(context);
   return create(NodeDisksSchema, {
     nodeStorageInfo: found,
     filteredStorageInfo: offered,
     transfer: context.peers.endpoint,
-    lacks: await lacksOf(context),
+    lacks,
+    replicates: directories.enforcesSize() && !lacks.xfsprogs,
   });
 }
