@@ -1,10 +1,11 @@
 import type { MoveOrder } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
-import type { PersistentVolume, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
+import type { PersistentVolume, TransferEndpoint, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { type CopyRole, findCopy } from '../../../libs/model/volumes/copies.ts';
 import type { Copies } from './copies/copies.ts';
 import type { CopyRecord } from './copies/records.ts';
+import type { VolumeLeases } from './lease/volume-leases.ts';
 import { notFound } from './tools/disk-tools.ts';
 import type { AgentPeers } from './transfer/network/peers.ts';
 
@@ -12,6 +13,8 @@ import type { AgentPeers } from './transfer/network/peers.ts';
 export interface WantedVolumes {
   readonly volumes: ReadonlyMap<string, PersistentVolume>;
   readonly snapshots: ReadonlyMap<string, VolumeSnapshot>;
+  /** By name, the other nodes that hold the primary copy or a replica of any of those volumes. */
+  readonly peers: ReadonlyMap<string, TransferEndpoint>;
 }
 
 /** What each part of the node's disks is built on. */
@@ -20,6 +23,7 @@ export interface DiskContext {
   readonly log: Logger;
   readonly copies: Copies;
   readonly peers: AgentPeers;
+  readonly leases: VolumeLeases;
   /** Aborts when the agent closes. */
   readonly signal: AbortSignal;
   wanted(): WantedVolumes;

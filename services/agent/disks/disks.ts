@@ -15,6 +15,7 @@ import type { DiskContext, WantedVolumes } from './context.ts';
 import { openCopies } from './copies/copies.ts';
 import { discover } from './discovery.ts';
 import { checkWritable } from './drivers/file-system.ts';
+import { createLeases } from './lease/leases.ts';
 import { createOutgoing, type OutgoingTransfers } from './moves/outgoing.ts';
 import { reconcileSnapshot, reconcileVolume } from './reconcile.ts';
 import { takesWrites } from './repair.ts';
@@ -27,7 +28,7 @@ const WORKERS = 16;
 const PROBE_PERIOD_MS = 3_000;
 /** A failed file system is repaired once the store shows the fault, or after this many reports of it. */
 const REPORTS_BEFORE_REPAIR = 4;
-const NO_SNAPSHOT_YET: WantedVolumes = { volumes: new Map(), snapshots: new Map() };
+const NO_SNAPSHOT_YET: WantedVolumes = { volumes: new Map(), snapshots: new Map(), peers: new Map() };
 /** After this wait for a busy volume, the pod's status says why it waits, and the pod can be deleted. */
 const BUSY_WAIT_MS = 10_000;
 const CLOSE_WAIT_MS = 2_000;
@@ -58,7 +59,7 @@ export interface Disks {
   /** For the node's offers. */
   inventory(): NodeDisks;
   rediscover(): Promise<void>;
-  follow(snapshot: Pick<PodSnapshot, 'volumes' | 'volumeSnapshots'>): void;
+  follow(snapshot: Pick<PodSnapshot, 'volumes' | 'volumeSnapshots'> & Partial<Pick<PodSnapshot, 'peers'>>): void;
   /** Gives a pod one of its volumes, or fails with the reason why it has to wait. */
   acquire(pod: ObjectMeta, volume: Volume): Promise<AcquiredVolume>;
   /** Leaves everything mounted. */
@@ -81,6 +82,8 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     node,
     api,
     log,
+    folder,
+    wanted: () => wanted,
     address: options.address,
     port: settings.transferPort,
     signal: scope.signal,
@@ -93,6 +96,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     log,
     copies,
     peers,
+    leases: createLeases(() => context),
     signal: scope.signal,
     wanted: () => wanted,
     usersOf: (id) => records.get(id)?.users.filter(options.mayRun) ?? [],
@@ -200,13 +204,14 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     inventory: () => inventory,
     rediscover,
     acquire,
-    follow({ volumes, volumeSnapshots }) {
+    follow({ volumes, volumeSnapshots, peers = {} }) {
       const versionsOf = ({ volumes, snapshots }: WantedVolumes): Map<string, string> =>
         new Map([...volumes, ...snapshots].map(([id, object]) => [id, metaOf(object).resourceVersion]));
       const before = versionsOf(wanted);
       wanted = {
         volumes: new Map(volumes.map((each) => [metaOf(each).uid, each])),
         snapshots: new Map(volumeSnapshots.map((each) => [metaOf(each).uid, each])),
+        peers: new Map(Object.entries(peers)),
       };
       const now = versionsOf(wanted);
       for (const [id, version] of now) if (before.get(id) !== version) queue.add(id);

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/transfer.proto.
  */
 export const file_berth_internal_v1_transfer: GenFile = /*@__PURE__*/
-  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS90cmFuc2Zlci5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiKQoXRGVzY3JpYmVUcmFuc2ZlclJlcXVlc3QSDgoGdm9sdW1lGAEgASgJIpMBChhEZXNjcmliZVRyYW5zZmVyUmVzcG9uc2USEgoKc291cmNlX3VpZBgBIAEoCRIuCgZzb3VyY2UYAiABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5UcmFuc2ZlckVuZBIzCgtkZXN0aW5hdGlvbhgDIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlRyYW5zZmVyRW5kIkkKC1RyYW5zZmVyRW5kEgwKBG5vZGUYASABKAkSLAoIZW5kcG9pbnQYAiABKAsyGi5iZXJ0aC52MS5UcmFuc2ZlckVuZHBvaW50IjgKC1B1bGxSZXF1ZXN0EhAKBnZvbHVtZRgBIAEoCUgAEg4KBGRhdGEYAiABKAxIAEIHCgVldmVudCIcCgxQdWxsUmVzcG9uc2USDAoEZGF0YRgBIAEoDCKWAQoIRGlza1Rhc2sSCwoDdWlkGAEgASgJEi4KBHdvcmsYAiABKA4yIC5iZXJ0aC5pbnRlcm5hbC52MS5EaXNrVGFzay5Xb3JrIk0KBFdvcmsSFAoQV09SS19VTlNQRUNJRklFRBAAEg0KCVdPUktfUFVMTBABEg8KC1dPUktfRVhQT1JUEAISDwoLV09SS19JTVBPUlQQAyKhAwoFRnJhbWUSKQoFaGVsbG8YASABKAsyGC5iZXJ0aC5pbnRlcm5hbC52MS5IZWxsb0gAEi0KB3dlbGNvbWUYAiABKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5XZWxjb21lSAASLwoFb2ZmZXIYAyABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5Tb3VyY2VPZmZlckgAEi0KBWJlZ2luGAQgASgLMhwuYmVydGguaW50ZXJuYWwudjEuQmVnaW5QYXNzSAASLQoHY2hhbmdlcxgFIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLkNoYW5nZXNIABItCgRyZWFkGAYgASgLMh0uYmVydGguaW50ZXJuYWwudjEuUmVhZEJsb2Nrc0gAEicKBGRhdGEYByABKAsyFy5iZXJ0aC5pbnRlcm5hbC52MS5TcGFuSAASDQoDZW5kGAggASgISAASEAoGZmluaXNoGAkgASgISAASLQoHZmFpbHVyZRgKIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLkZhaWx1cmVIAEIHCgVldmVudCIoCgdGYWlsdXJlEgwKBGNvZGUYASABKAUSDwoHbWVzc2FnZRgCIAEoCSI+CgVIZWxsbxIOCgZ2b2x1bWUYASABKAkSEgoKc291cmNlX3VpZBgCIAEoCRIRCgljYWxsX2JhY2sYAyABKAgiHgoHV2VsY29tZRITCgtjYWxsZWRfYmFjaxgBIAEoCCJ6CgtTb3VyY2VPZmZlchITCgtkZXZpY2VfdHlwZRgBIAEoCRINCgVieXRlcxgCIAEoARIWCg50cmFja3NfZXh0ZW50cxgDIAEoCBIVCg1yc3luY19wcm9ibGVtGAQgASgJEgsKA3VpZBgFIAEoDRILCgNnaWQYBiABKA0i6wEKCUJlZ2luUGFzcxIzCgZtZXRob2QYASABKA4yIy5iZXJ0aC5pbnRlcm5hbC52MS5CZWdpblBhc3MuTWV0aG9kEg0KBXNpbmNlGAIgASgJEg0KBWVtcHR5GAMgASgIEhEKCXNlYWxlZF9ieRgEIAEoCRIYChBieXRlc19wZXJfc2Vjb25kGAUgASgBEhcKD2xpc3RzX3JlYWRfb25seRgGIAEoCCJFCgZNZXRob2QSFgoSTUVUSE9EX1VOU1BFQ0lGSUVEEAASEQoNTUVUSE9EX0JMT0NLUxABEhAKDE1FVEhPRF9GSUxFUxACIiYKBFNwYW4SDgoGb2Zmc2V0GAEgASgBEg4KBmxlbmd0aBgCIAEoASLVAQoHQ2hhbmdlcxImCgVzcGFucxgBIAMoCzIXLmJlcnRoLmludGVybmFsLnYxLlNwYW4SDQoFcGF0aHMYAiADKAkSEQoJcmVhZF9vbmx5GAkgAygJEgwKBGxhc3QYAyABKAgSDwoHdmVyc2lvbhgEIAEoCRIPCgd1bmtub3duGAUgASgIEg0KBWJ5dGVzGAYgASgBEhMKC2RldmljZV9ub2RlGAcgASgJEiwKBmxhdGVzdBgIIAEoCzIcLmJlcnRoLmludGVybmFsLnYxLkRhdGVkRmlsZSIwCglEYXRlZEZpbGUSDAoEcGF0aBgBIAEoCRIVCg1tdGltZV9zZWNvbmRzGAIgASgBIkQKClJlYWRCbG9ja3MSJgoFc3BhbnMYASADKAsyFy5iZXJ0aC5pbnRlcm5hbC52MS5TcGFuEg4KBmhhc2hlcxgCIAMoDDLLAQoPVHJhbnNmZXJTZXJ2aWNlEmsKEERlc2NyaWJlVHJhbnNmZXISKi5iZXJ0aC5pbnRlcm5hbC52MS5EZXNjcmliZVRyYW5zZmVyUmVxdWVzdBorLmJlcnRoLmludGVybmFsLnYxLkRlc2NyaWJlVHJhbnNmZXJSZXNwb25zZRJLCgRQdWxsEh4uYmVydGguaW50ZXJuYWwudjEuUHVsbFJlcXVlc3QaHy5iZXJ0aC5pbnRlcm5hbC52MS5QdWxsUmVzcG9uc2UoATABYgZwcm90bzM", [file_berth_v1_volume]);
+  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS90cmFuc2Zlci5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiKQoXRGVzY3JpYmVUcmFuc2ZlclJlcXVlc3QSDgoGdm9sdW1lGAEgASgJIpMBChhEZXNjcmliZVRyYW5zZmVyUmVzcG9uc2USEgoKc291cmNlX3VpZBgBIAEoCRIuCgZzb3VyY2UYAiABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5UcmFuc2ZlckVuZBIzCgtkZXN0aW5hdGlvbhgDIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlRyYW5zZmVyRW5kIkkKC1RyYW5zZmVyRW5kEgwKBG5vZGUYASABKAkSLAoIZW5kcG9pbnQYAiABKAsyGi5iZXJ0aC52MS5UcmFuc2ZlckVuZHBvaW50ImYKC1B1bGxSZXF1ZXN0EhAKBnZvbHVtZRgBIAEoCUgAEg4KBGRhdGEYAiABKAxIABIsCgRwZWVyGAMgASgLMhwuYmVydGguaW50ZXJuYWwudjEuUGVlclJvdXRlSABCBwoFZXZlbnQiKQoJUGVlclJvdXRlEgwKBG5vZGUYASABKAkSDgoGdm9sdW1lGAIgASgJIhwKDFB1bGxSZXNwb25zZRIMCgRkYXRhGAEgASgMIpYBCghEaXNrVGFzaxILCgN1aWQYASABKAkSLgoEd29yaxgCIAEoDjIgLmJlcnRoLmludGVybmFsLnYxLkRpc2tUYXNrLldvcmsiTQoEV29yaxIUChBXT1JLX1VOU1BFQ0lGSUVEEAASDQoJV09SS19QVUxMEAESDwoLV09SS19FWFBPUlQQAhIPCgtXT1JLX0lNUE9SVBADIqEDCgVGcmFtZRIpCgVoZWxsbxgBIAEoCzIYLmJlcnRoLmludGVybmFsLnYxLkhlbGxvSAASLQoHd2VsY29tZRgCIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLldlbGNvbWVIABIvCgVvZmZlchgDIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlNvdXJjZU9mZmVySAASLQoFYmVnaW4YBCABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5CZWdpblBhc3NIABItCgdjaGFuZ2VzGAUgASgLMhouYmVydGguaW50ZXJuYWwudjEuQ2hhbmdlc0gAEi0KBHJlYWQYBiABKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5SZWFkQmxvY2tzSAASJwoEZGF0YRgHIAEoCzIXLmJlcnRoLmludGVybmFsLnYxLlNwYW5IABINCgNlbmQYCCABKAhIABIQCgZmaW5pc2gYCSABKAhIABItCgdmYWlsdXJlGAogASgLMhouYmVydGguaW50ZXJuYWwudjEuRmFpbHVyZUgAQgcKBWV2ZW50IigKB0ZhaWx1cmUSDAoEY29kZRgBIAEoBRIPCgdtZXNzYWdlGAIgASgJIm4KBUhlbGxvEg4KBnZvbHVtZRgBIAEoCRISCgpzb3VyY2VfdWlkGAIgASgJEhEKCWNhbGxfYmFjaxgDIAEoCBIMCgRub2RlGAQgASgJEg8KB3B1cnBvc2UYBSABKAkSDwoHY2FsbF9pZBgGIAEoCSIeCgdXZWxjb21lEhMKC2NhbGxlZF9iYWNrGAEgASgIInoKC1NvdXJjZU9mZmVyEhMKC2RldmljZV90eXBlGAEgASgJEg0KBWJ5dGVzGAIgASgBEhYKDnRyYWNrc19leHRlbnRzGAMgASgIEhUKDXJzeW5jX3Byb2JsZW0YBCABKAkSCwoDdWlkGAUgASgNEgsKA2dpZBgGIAEoDSLrAQoJQmVnaW5QYXNzEjMKBm1ldGhvZBgBIAEoDjIjLmJlcnRoLmludGVybmFsLnYxLkJlZ2luUGFzcy5NZXRob2QSDQoFc2luY2UYAiABKAkSDQoFZW1wdHkYAyABKAgSEQoJc2VhbGVkX2J5GAQgASgJEhgKEGJ5dGVzX3Blcl9zZWNvbmQYBSABKAESFwoPbGlzdHNfcmVhZF9vbmx5GAYgASgIIkUKBk1ldGhvZBIWChJNRVRIT0RfVU5TUEVDSUZJRUQQABIRCg1NRVRIT0RfQkxPQ0tTEAESEAoMTUVUSE9EX0ZJTEVTEAIiJgoEU3BhbhIOCgZvZmZzZXQYASABKAESDgoGbGVuZ3RoGAIgASgBItUBCgdDaGFuZ2VzEiYKBXNwYW5zGAEgAygLMhcuYmVydGguaW50ZXJuYWwudjEuU3BhbhINCgVwYXRocxgCIAMoCRIRCglyZWFkX29ubHkYCSADKAkSDAoEbGFzdBgDIAEoCBIPCgd2ZXJzaW9uGAQgASgJEg8KB3Vua25vd24YBSABKAgSDQoFYnl0ZXMYBiABKAESEwoLZGV2aWNlX25vZGUYByABKAkSLAoGbGF0ZXN0GAggASgLMhwuYmVydGguaW50ZXJuYWwudjEuRGF0ZWRGaWxlIjAKCURhdGVkRmlsZRIMCgRwYXRoGAEgASgJEhUKDW10aW1lX3NlY29uZHMYAiABKAEiRAoKUmVhZEJsb2NrcxImCgVzcGFucxgBIAMoCzIXLmJlcnRoLmludGVybmFsLnYxLlNwYW4SDgoGaGFzaGVzGAIgAygMMssBCg9UcmFuc2ZlclNlcnZpY2USawoQRGVzY3JpYmVUcmFuc2ZlchIqLmJlcnRoLmludGVybmFsLnYxLkRlc2NyaWJlVHJhbnNmZXJSZXF1ZXN0GisuYmVydGguaW50ZXJuYWwudjEuRGVzY3JpYmVUcmFuc2ZlclJlc3BvbnNlEksKBFB1bGwSHi5iZXJ0aC5pbnRlcm5hbC52MS5QdWxsUmVxdWVzdBofLmJlcnRoLmludGVybmFsLnYxLlB1bGxSZXNwb25zZSgBMAFiBnByb3RvMw", [file_berth_v1_volume]);
 
 /**
  * @generated from message berth.internal.v1.DescribeTransferRequest
@@ -91,7 +91,7 @@ export type PullRequest = Message<"berth.internal.v1.PullRequest"> & {
    */
   event: {
     /**
-     * The first message, and only that.
+     * The first message, and only that, is `volume` or `peer`.
      *
      * @generated from field: string volume = 1;
      */
@@ -103,6 +103,12 @@ export type PullRequest = Message<"berth.internal.v1.PullRequest"> & {
      */
     value: Uint8Array;
     case: "data";
+  } | {
+    /**
+     * @generated from field: berth.internal.v1.PeerRoute peer = 3;
+     */
+    value: PeerRoute;
+    case: "peer";
   } | { case: undefined; value?: undefined };
 };
 
@@ -112,6 +118,30 @@ export type PullRequest = Message<"berth.internal.v1.PullRequest"> & {
  */
 export const PullRequestSchema: GenMessage<PullRequest> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_transfer, 3);
+
+/**
+ * @generated from message berth.internal.v1.PeerRoute
+ */
+export type PeerRoute = Message<"berth.internal.v1.PeerRoute"> & {
+  /**
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * A PersistentVolume of which that node and the caller each hold the primary copy or a replica.
+   *
+   * @generated from field: string volume = 2;
+   */
+  volume: string;
+};
+
+/**
+ * Describes the message berth.internal.v1.PeerRoute.
+ * Use `create(PeerRouteSchema)` to create a new message.
+ */
+export const PeerRouteSchema: GenMessage<PeerRoute> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_transfer, 4);
 
 /**
  * @generated from message berth.internal.v1.PullResponse
@@ -128,7 +158,7 @@ export type PullResponse = Message<"berth.internal.v1.PullResponse"> & {
  * Use `create(PullResponseSchema)` to create a new message.
  */
 export const PullResponseSchema: GenMessage<PullResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 4);
+  messageDesc(file_berth_internal_v1_transfer, 5);
 
 /**
  * What api asks of the node that has a volume or a snapshot.
@@ -152,7 +182,7 @@ export type DiskTask = Message<"berth.internal.v1.DiskTask"> & {
  * Use `create(DiskTaskSchema)` to create a new message.
  */
 export const DiskTaskSchema: GenMessage<DiskTask> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 5);
+  messageDesc(file_berth_internal_v1_transfer, 6);
 
 /**
  * @generated from enum berth.internal.v1.DiskTask.Work
@@ -183,7 +213,7 @@ export enum DiskTask_Work {
  * Describes the enum berth.internal.v1.DiskTask.Work.
  */
 export const DiskTask_WorkSchema: GenEnum<DiskTask_Work> = /*@__PURE__*/
-  enumDesc(file_berth_internal_v1_transfer, 5, 0);
+  enumDesc(file_berth_internal_v1_transfer, 6, 0);
 
 /**
  * What two agents say to each other. A connection serves one pass:
@@ -270,7 +300,7 @@ export type Frame = Message<"berth.internal.v1.Frame"> & {
  * Use `create(FrameSchema)` to create a new message.
  */
 export const FrameSchema: GenMessage<Frame> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 6);
+  messageDesc(file_berth_internal_v1_transfer, 7);
 
 /**
  * @generated from message berth.internal.v1.Failure
@@ -294,13 +324,15 @@ export type Failure = Message<"berth.internal.v1.Failure"> & {
  * Use `create(FailureSchema)` to create a new message.
  */
 export const FailureSchema: GenMessage<Failure> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 7);
+  messageDesc(file_berth_internal_v1_transfer, 8);
 
 /**
  * @generated from message berth.internal.v1.Hello
  */
 export type Hello = Message<"berth.internal.v1.Hello"> & {
   /**
+   * For a transfer.
+   *
    * @generated from field: string volume = 1;
    */
   volume: string;
@@ -311,11 +343,30 @@ export type Hello = Message<"berth.internal.v1.Hello"> & {
   sourceUid: string;
 
   /**
-   * The source sends this, after api has asked it to try dialling the destination.
+   * The node that was called sends this, after api has asked it to try dialling the caller.
    *
    * @generated from field: bool call_back = 3;
    */
   callBack: boolean;
+
+  /**
+   * For a link between peers: the caller, and what the link is for.
+   *
+   * @generated from field: string node = 4;
+   */
+  node: string;
+
+  /**
+   * @generated from field: string purpose = 5;
+   */
+  purpose: string;
+
+  /**
+   * Random. It matches a call back with the call that asked for it.
+   *
+   * @generated from field: string call_id = 6;
+   */
+  callId: string;
 };
 
 /**
@@ -323,14 +374,14 @@ export type Hello = Message<"berth.internal.v1.Hello"> & {
  * Use `create(HelloSchema)` to create a new message.
  */
 export const HelloSchema: GenMessage<Hello> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 8);
+  messageDesc(file_berth_internal_v1_transfer, 9);
 
 /**
  * @generated from message berth.internal.v1.Welcome
  */
 export type Welcome = Message<"berth.internal.v1.Welcome"> & {
   /**
-   * The source has reached the destination, so the connection through api is not needed.
+   * The node that was called has reached the caller, so the connection through api is not needed.
    *
    * @generated from field: bool called_back = 1;
    */
@@ -342,7 +393,7 @@ export type Welcome = Message<"berth.internal.v1.Welcome"> & {
  * Use `create(WelcomeSchema)` to create a new message.
  */
 export const WelcomeSchema: GenMessage<Welcome> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 9);
+  messageDesc(file_berth_internal_v1_transfer, 10);
 
 /**
  * Describes the source, so that the destination can choose a method.
@@ -394,7 +445,7 @@ export type SourceOffer = Message<"berth.internal.v1.SourceOffer"> & {
  * Use `create(SourceOfferSchema)` to create a new message.
  */
 export const SourceOfferSchema: GenMessage<SourceOffer> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 10);
+  messageDesc(file_berth_internal_v1_transfer, 11);
 
 /**
  * @generated from message berth.internal.v1.BeginPass
@@ -446,7 +497,7 @@ export type BeginPass = Message<"berth.internal.v1.BeginPass"> & {
  * Use `create(BeginPassSchema)` to create a new message.
  */
 export const BeginPassSchema: GenMessage<BeginPass> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 11);
+  messageDesc(file_berth_internal_v1_transfer, 12);
 
 /**
  * @generated from enum berth.internal.v1.BeginPass.Method
@@ -474,7 +525,7 @@ export enum BeginPass_Method {
  * Describes the enum berth.internal.v1.BeginPass.Method.
  */
 export const BeginPass_MethodSchema: GenEnum<BeginPass_Method> = /*@__PURE__*/
-  enumDesc(file_berth_internal_v1_transfer, 11, 0);
+  enumDesc(file_berth_internal_v1_transfer, 12, 0);
 
 /**
  * Offsets here and below are doubles, which are exact up to 8 PiB and need no big integers.
@@ -498,7 +549,7 @@ export type Span = Message<"berth.internal.v1.Span"> & {
  * Use `create(SpanSchema)` to create a new message.
  */
 export const SpanSchema: GenMessage<Span> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 12);
+  messageDesc(file_berth_internal_v1_transfer, 13);
 
 /**
  * @generated from message berth.internal.v1.Changes
@@ -569,7 +620,7 @@ export type Changes = Message<"berth.internal.v1.Changes"> & {
  * Use `create(ChangesSchema)` to create a new message.
  */
 export const ChangesSchema: GenMessage<Changes> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 13);
+  messageDesc(file_berth_internal_v1_transfer, 14);
 
 /**
  * @generated from message berth.internal.v1.DatedFile
@@ -591,7 +642,7 @@ export type DatedFile = Message<"berth.internal.v1.DatedFile"> & {
  * Use `create(DatedFileSchema)` to create a new message.
  */
 export const DatedFileSchema: GenMessage<DatedFile> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 14);
+  messageDesc(file_berth_internal_v1_transfer, 15);
 
 /**
  * @generated from message berth.internal.v1.ReadBlocks
@@ -616,7 +667,7 @@ export type ReadBlocks = Message<"berth.internal.v1.ReadBlocks"> & {
  * Use `create(ReadBlocksSchema)` to create a new message.
  */
 export const ReadBlocksSchema: GenMessage<ReadBlocks> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_transfer, 15);
+  messageDesc(file_berth_internal_v1_transfer, 16);
 
 /**
  * Served by api to agents. A transfer is named by the PersistentVolume that it fills, and exists only while the store
@@ -636,7 +687,8 @@ export const TransferService: GenService<{
     output: typeof DescribeTransferResponseSchema;
   },
   /**
-   * For a destination that cannot reach its source: carries the connection's bytes both ways.
+   * For a destination that cannot reach its source, or a node that cannot reach a peer: carries the connection's bytes
+   * both ways.
    *
    * @generated from rpc berth.internal.v1.TransferService.Pull
    */

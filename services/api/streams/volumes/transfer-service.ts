@@ -1,4 +1,5 @@
 import {
+  type PeerRoute,
   type PullRequest,
   TransferService,
   DiskTask_Work as Work,
@@ -7,6 +8,7 @@ import type { PersistentVolume, TransferEndpoint } from '../../../../gen/berth/v
 import { BerthError, invalid } from '../../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
+import { arePeers } from '../../../../libs/model/volumes/lease.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { access } from '../../auth/access.ts';
 import { deny, nodeNameOf } from '../../auth/credentials.ts';
@@ -55,6 +57,20 @@ async function findTransfer(store: Store, name: string, caller: string, ends: En
   return { ...transfer, source, destination };
 }
 
+async function checkPeers(store: Store, { node, volume }: PeerRoute, caller: string): Promise<void> {
+  const shared = volume ? await store.getObject(kinds.PersistentVolume, volume) : undefined;
+  if (!arePeers(shared?.spec, caller, node)) deny(`${caller} and ${node} do not both hold a copy of that volume`);
+}
+
+/** The node that the first message of a relay names, if the store lets the caller reach it. */
+async function relayTarget(store: Store, first: PullRequest | undefined, caller: string): Promise<string> {
+  const { event } = first ?? {};
+  if (event?.case === 'volume') return (await findTransfer(store, event.value, caller, ['destination'])).source.node;
+  if (event?.case !== 'peer') return invalid('the first message must be "volume" or "peer"');
+  await checkPeers(store, event.value, caller);
+  return event.value.node;
+}
+
 async function* pullInput(requests: AsyncIterable<PullRequest>): AsyncIterable<StreamInput> {
   for await (const { event } of requests) if (event.case === 'data') yield { case: 'stdin', value: event.value };
 }
@@ -71,10 +87,9 @@ export function serveTransfers({ server, store }: Api, broker: StreamBroker): vo
     async *pull(requests, { caller, signal }) {
       const subject = nodeNameOf(caller);
       const [first, rest] = await splitFirst(requests);
-      if (first?.event.case !== 'volume') return invalid('the first message must be "volume"');
-      const { source, sourceUid: uid } = await findTransfer(store, first.event.value, subject, ['destination']);
-      const task = { work: { case: 'disk' as const, value: { uid, work: Work.PULL } } };
-      yield* stdoutOf(broker.open({ node: source.node, task, input: pullInput(rest), signal }));
+      const node = await relayTarget(store, first, subject);
+      const task = { work: { case: 'disk' as const, value: { work: Work.PULL } } };
+      yield* stdoutOf(broker.open({ node, task, input: pullInput(rest), signal }));
     },
   });
 }

@@ -11,6 +11,10 @@ import { codeOfFailure, failureOf } from '../../../../../libs/basics/errors/fail
 export const PIECE_MAX_BYTES = 1024 * 1024;
 const HEADER_BYTES = 8;
 const NO_BYTES: Buffer = Buffer.alloc(0);
+/** A header that no frame follows. */
+const PING: Buffer = Buffer.alloc(HEADER_BYTES);
+const PING_PERIOD_MS = 1_000;
+const MISSED_PINGS_MAX = 5;
 
 type Event = Frame['event'];
 type Kind = Exclude<Event['case'], 'failure' | undefined>;
@@ -29,6 +33,7 @@ const lost = (cause?: unknown): PeerError =>
 export class PeerLink {
   readonly stream: Duplex;
   #buffer = NO_BYTES;
+  #bytesRead = 0;
   #wake: () => void = () => {};
   readonly #onEvent = (): void => this.#wake();
 
@@ -59,13 +64,33 @@ export class PeerLink {
 
   /** The next frame, which must be of one of these kinds. A failure that the other end sends is thrown. */
   async receive<Wanted extends Kind>(...kinds: Wanted[]): Promise<ReceivedFrame<Wanted>> {
-    const header = await this.#read(HEADER_BYTES);
+    let header = await this.#read(HEADER_BYTES);
+    while (header.equals(PING)) header = await this.#read(HEADER_BYTES);
     const [frameBytes, dataBytes] = [header.readUInt32BE(), header.readUInt32BE(4)];
     if (Math.max(frameBytes, dataBytes) > PIECE_MAX_BYTES) throw lost('it sent too large a frame');
     const { event } = fromBinary(FrameSchema, Buffer.from(await this.#read(frameBytes)));
     if (event.case === 'failure') throw new PeerError(codeOfFailure(event.value), event.value.message);
     if (!kinds.includes(event.case as Wanted)) throw lost(`it sent ${event.case} in place of ${kinds.join(' or ')}`);
     return { ...event, bytes: await this.#read(dataBytes) } as ReceivedFrame<Wanted>;
+  }
+
+  /**
+   * Pings the other end, which must do the same, and destroys the stream once that falls silent. TCP would take many
+   * minutes to notice. Silence is counted in ticks, so time in which this process was frozen is left out.
+   */
+  keepAlive(onHeard: () => void): void {
+    const { stream } = this;
+    let [seenBytes, missed] = [0, 0];
+    const timer = setInterval(() => {
+      const arrivedBytes = this.#bytesRead + stream.readableLength;
+      if (arrivedBytes > seenBytes) onHeard();
+      // With a full buffer, it is this end that holds things up.
+      missed = arrivedBytes > seenBytes || stream.readableLength >= stream.readableHighWaterMark ? 0 : missed + 1;
+      seenBytes = arrivedBytes;
+      if (stream.destroyed) clearInterval(timer);
+      else if (missed >= MISSED_PINGS_MAX) stream.destroy(new Error('the other node fell silent'));
+      else if (stream.writable && stream.writableLength === 0) stream.write(PING);
+    }, PING_PERIOD_MS).unref();
   }
 
   /** Sends the error to the other end, if the connection still works, and closes it. */
@@ -89,6 +114,7 @@ export class PeerLink {
     const { stream } = this;
     for (let filled = 0; filled < length; ) {
       const piece: Buffer | null = stream.read(Math.min(length - filled, stream.readableLength) || 1);
+      this.#bytesRead += piece?.length ?? 0;
       if (piece) filled += piece.copy(this.#buffer, filled);
       else if (stream.destroyed || stream.readableEnded) throw lost(stream.errored);
       else

@@ -25,11 +25,14 @@ function streamOf(input: AsyncIterable<Uint8Array>, send: (data: Uint8Array) => 
   });
 }
 
-/** The destination's end of a connection through api. */
-export function dialThroughApi(api: Channel, volume: string): Duplex {
+/** Names the transfer or the peer that api is to connect the caller with. */
+export type RelayRequest = MessageInitShape<typeof PullRequestSchema>['event'];
+
+/** The caller's end of a connection through api. */
+export function dialThroughApi(api: Channel, event: RelayRequest): Duplex {
   const scope = createScope();
   const requests = createPipe<MessageInitShape<typeof PullRequestSchema>>(scope.signal);
-  void requests.send({ event: { case: 'volume', value: volume } });
+  void requests.send({ event });
   async function* input(): AsyncIterable<Uint8Array> {
     for await (const { data } of createClient(TransferService, api).pull(requests, { signal: scope.signal }))
       yield data;
@@ -38,7 +41,7 @@ export function dialThroughApi(api: Channel, volume: string): Duplex {
   return stream.once('close', () => scope.abort());
 }
 
-/** The source's end. */
+/** The other end. */
 export function streamOfSession(tunnel: Tunnel): Duplex {
   async function* input(): AsyncIterable<Uint8Array> {
     for await (const event of tunnel.input) {

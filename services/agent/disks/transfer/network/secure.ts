@@ -1,4 +1,4 @@
-import { createPublicKey, diffieHellman, generateKeyPairSync, hkdfSync } from 'node:crypto';
+import { createPrivateKey, createPublicKey, diffieHellman, generateKeyPairSync, hkdfSync } from 'node:crypto';
 import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { connect, TLSSocket } from 'node:tls';
@@ -9,21 +9,25 @@ import { PeerError } from './link.ts';
 const TLS = { minVersion: 'TLSv1.3', ciphers: 'TLS_AES_128_GCM_SHA256' } as const;
 const KEY_BYTES = 32;
 
-/** An agent's key pair. The public half is pinned in the store, and the private half never leaves memory. */
+/** An agent's key pair. The public half is pinned in the store, and the private half never leaves the node. */
 export interface TransferKeys {
   readonly publicKey: Uint8Array;
-  /** A secret that only this agent and the holder of that key can work out, and that fits one volume only. */
-  secretWith(publicKey: Uint8Array, volume: string): Buffer;
+  /** A secret that only this agent and the holder of that key can work out, and that fits one subject only. */
+  secretWith(publicKey: Uint8Array, subject: string): Buffer;
 }
 
-export function createTransferKeys(): TransferKeys {
-  const { privateKey, publicKey } = generateKeyPairSync('x25519');
+export function newPrivateKey(): string {
+  return generateKeyPairSync('x25519').privateKey.export({ format: 'pem', type: 'pkcs8' }).toString();
+}
+
+export function createTransferKeys(pem = newPrivateKey()): TransferKeys {
+  const privateKey = createPrivateKey(pem);
   return {
-    publicKey: publicKey.export({ format: 'der', type: 'spki' }),
-    secretWith(peerKey, volume) {
+    publicKey: createPublicKey(privateKey).export({ format: 'der', type: 'spki' }),
+    secretWith(peerKey, subject) {
       const peer = createPublicKey({ key: Buffer.from(peerKey), format: 'der', type: 'spki' });
       const shared = diffieHellman({ privateKey, publicKey: peer });
-      return Buffer.from(hkdfSync('sha256', shared, 'berth transfer', volume, KEY_BYTES));
+      return Buffer.from(hkdfSync('sha256', shared, 'berth transfer', subject, KEY_BYTES));
     },
   };
 }
