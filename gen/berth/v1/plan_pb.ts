@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/plan.proto.
  */
 export const file_berth_v1_plan: GenFile = /*@__PURE__*/
-  fileDesc("ChNiZXJ0aC92MS9wbGFuLnByb3RvEghiZXJ0aC52MSJQCgRQbGFuEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIgCgRzcGVjGAIgASgLMhIuYmVydGgudjEuUGxhblNwZWMikgIKCFBsYW5TcGVjEgwKBHR5cGUYASABKAkSDQoFb3duZXIYAiABKAkSDwoHZGVmYXVsdBgDIAEoCBIQCghkaXNhYmxlZBgEIAEoCBIxCglyZXNvdXJjZXMYBSABKAsyHi5iZXJ0aC52MS5SZXNvdXJjZVJlcXVpcmVtZW50cxIwCgRoYXJkGAYgAygLMhwuYmVydGgudjEuUGxhblNwZWMuSGFyZEVudHJ5QgTI8xgBEg0KBXJvbGVzGAcgAygJEg4KBmltYWdlcxgIIAMoCRIVCgdzdG9yYWdlGAkgASgJQgTI8xgBGisKCUhhcmRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBYgZwcm90bzM", [file_berth_v1_container, file_berth_v1_meta]);
+  fileDesc("ChNiZXJ0aC92MS9wbGFuLnByb3RvEghiZXJ0aC52MSJQCgRQbGFuEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIgCgRzcGVjGAIgASgLMhIuYmVydGgudjEuUGxhblNwZWMiqgIKCFBsYW5TcGVjEgwKBHR5cGUYASABKAkSDQoFb3duZXIYAiABKAkSDwoHZGVmYXVsdBgDIAEoCBIQCghkaXNhYmxlZBgEIAEoCBIxCglyZXNvdXJjZXMYBSABKAsyHi5iZXJ0aC52MS5SZXNvdXJjZVJlcXVpcmVtZW50cxIwCgRoYXJkGAYgAygLMhwuYmVydGgudjEuUGxhblNwZWMuSGFyZEVudHJ5QgTI8xgBEg0KBXJvbGVzGAcgAygJEg4KBmltYWdlcxgIIAMoCRIVCgdzdG9yYWdlGAkgASgJQgTI8xgBEhYKDmJhY2t1cF90YXJnZXRzGAogAygJGisKCUhhcmRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBYgZwcm90bzM", [file_berth_v1_container, file_berth_v1_meta]);
 
 /**
  * A size that an administrator offers. A Compute plan sizes containers and, as a tenant's namespace's plan, also
@@ -108,6 +108,13 @@ export type PlanSpec = Message<"berth.v1.PlanSpec"> & {
    * @generated from field: string storage = 9;
    */
   storage: string;
+
+  /**
+   * The folders and buckets that a namespace may back up to, besides any S3 bucket over HTTPS at a public address.
+   *
+   * @generated from field: repeated string backup_targets = 10;
+   */
+  backupTargets: string[];
 };
 
 /**

@@ -1,5 +1,7 @@
 import type { DescMessage } from '@bufbuild/protobuf';
 import {
+  BackupOrderSchema,
+  BackupReportSchema,
   CopyOrderSchema,
   MeasureOrderSchema,
   MoveOrderSchema,
@@ -31,6 +33,11 @@ export const DISK_STEPS = {
   /** On either node. Wipes the copy that is not the volume's primary one. */
   discard: { handler: 'volume.discard', order: MoveOrderSchema, report: StepReportSchema },
   measure: { handler: 'volume.measure', order: MeasureOrderSchema, report: UseReportSchema },
+  /**
+   * On a VolumeSnapshot's node. Starts one claim's backup, or reports on it. A failure other than Aborted is restic's
+   * or api's last word, and fails the Backup. Work that no step has asked about for ten minutes is given up.
+   */
+  backup: { handler: 'volume.backup', order: BackupOrderSchema, report: BackupReportSchema },
 } as const;
 
 /** The CLI runs this handler itself, with a PoolOrder. Its output is text for the operator, as a JSON string. */

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/disk_steps.proto.
  */
 export const file_berth_internal_v1_disk_steps: GenFile = /*@__PURE__*/
-  fileDesc("CiJiZXJ0aC9pbnRlcm5hbC92MS9kaXNrX3N0ZXBzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSI9CglNb3ZlT3JkZXISDgoGdm9sdW1lGAEgASgJEgwKBG1vdmUYAiABKAkSEgoKZ2VuZXJhdGlvbhgDIAEoBSJvCglDb3B5T3JkZXISKwoFb3JkZXIYASABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5Nb3ZlT3JkZXISDAoEcGFzcxgCIAEoBRINCgVmaW5hbBgDIAEoCBIYChBieXRlc19wZXJfc2Vjb25kGAQgASgBIg4KDE1lYXN1cmVPcmRlciIoCglQb29sT3JkZXISDAoEbmFtZRgBIAEoCRINCgVkaXNrcxgCIAMoCSJYCgpTdGVwQW5zd2VyEhAKBnJlcG9ydBgBIAEoDEgAEi0KB2ZhaWx1cmUYAiABKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5GYWlsdXJlSABCCQoHb3V0Y29tZSIaCgpTdGVwUmVwb3J0EgwKBGRvbmUYASABKAgifAoKUGFzc1JlcG9ydBIMCgRkb25lGAEgASgIEhMKC3RvdGFsX2J5dGVzGAIgASgBEhUKDWNoZWNrZWRfYnl0ZXMYAyABKAESEgoKc2VudF9ieXRlcxgEIAEoARIPCgd0b29rX21zGAUgASgBEg8KB3JlbGF5ZWQYBiABKAgiGwoKU2VhbFJlcG9ydBINCgV1c2VycxgBIAMoCSKVAQoJVXNlUmVwb3J0EjoKB3ZvbHVtZXMYASADKAsyKS5iZXJ0aC5pbnRlcm5hbC52MS5Vc2VSZXBvcnQuVm9sdW1lc0VudHJ5GkwKDFZvbHVtZXNFbnRyeRILCgNrZXkYASABKAkSKwoFdmFsdWUYAiABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5Wb2x1bWVVc2U6AjgBIjUKCVZvbHVtZVVzZRISCgp1c2VkX2J5dGVzGAEgASgDEhQKDGFjdGl2ZV9ieXRlcxgCIAEoA2IGcHJvdG8z", [file_berth_internal_v1_transfer]);
+  fileDesc("CiJiZXJ0aC9pbnRlcm5hbC92MS9kaXNrX3N0ZXBzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSI9CglNb3ZlT3JkZXISDgoGdm9sdW1lGAEgASgJEgwKBG1vdmUYAiABKAkSEgoKZ2VuZXJhdGlvbhgDIAEoBSJvCglDb3B5T3JkZXISKwoFb3JkZXIYASABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5Nb3ZlT3JkZXISDAoEcGFzcxgCIAEoBRINCgVmaW5hbBgDIAEoCBIYChBieXRlc19wZXJfc2Vjb25kGAQgASgBIloKC0JhY2t1cE9yZGVyEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEgsKA3VpZBgDIAEoCRINCgVjbGFpbRgEIAEoCRIOCgZjYW5jZWwYBSABKAgiDgoMTWVhc3VyZU9yZGVyIigKCVBvb2xPcmRlchIMCgRuYW1lGAEgASgJEg0KBWRpc2tzGAIgAygJIlgKClN0ZXBBbnN3ZXISEAoGcmVwb3J0GAEgASgMSAASLQoHZmFpbHVyZRgCIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLkZhaWx1cmVIAEIJCgdvdXRjb21lIhoKClN0ZXBSZXBvcnQSDAoEZG9uZRgBIAEoCCJ8CgpQYXNzUmVwb3J0EgwKBGRvbmUYASABKAgSEwoLdG90YWxfYnl0ZXMYAiABKAESFQoNY2hlY2tlZF9ieXRlcxgDIAEoARISCgpzZW50X2J5dGVzGAQgASgBEg8KB3Rvb2tfbXMYBSABKAESDwoHcmVsYXllZBgGIAEoCCKOAQoMQmFja3VwUmVwb3J0EgwKBGRvbmUYASABKAgSEwoLdG90YWxfYnl0ZXMYAiABKAMSEgoKZG9uZV9ieXRlcxgDIAEoAxIQCghzbmFwc2hvdBgEIAEoCRITCgthZGRlZF9ieXRlcxgFIAEoAxIPCgd3YXJuaW5nGAYgASgJEg8KB3dhaXRpbmcYByABKAkiGwoKU2VhbFJlcG9ydBINCgV1c2VycxgBIAMoCSKVAQoJVXNlUmVwb3J0EjoKB3ZvbHVtZXMYASADKAsyKS5iZXJ0aC5pbnRlcm5hbC52MS5Vc2VSZXBvcnQuVm9sdW1lc0VudHJ5GkwKDFZvbHVtZXNFbnRyeRILCgNrZXkYASABKAkSKwoFdmFsdWUYAiABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5Wb2x1bWVVc2U6AjgBIjUKCVZvbHVtZVVzZRISCgp1c2VkX2J5dGVzGAEgASgDEhQKDGFjdGl2ZV9ieXRlcxgCIAEoA2IGcHJvdG8z", [file_berth_internal_v1_transfer]);
 
 /**
  * @generated from message berth.internal.v1.MoveOrder
@@ -82,6 +82,49 @@ export const CopyOrderSchema: GenMessage<CopyOrder> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_disk_steps, 1);
 
 /**
+ * The node asks api for all else, so the Backup's `status.claims` must already name the node and the VolumeSnapshot.
+ *
+ * @generated from message berth.internal.v1.BackupOrder
+ */
+export type BackupOrder = Message<"berth.internal.v1.BackupOrder"> & {
+  /**
+   * The Backup's.
+   *
+   * @generated from field: string namespace = 1;
+   */
+  namespace: string;
+
+  /**
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string uid = 3;
+   */
+  uid: string;
+
+  /**
+   * @generated from field: string claim = 4;
+   */
+  claim: string;
+
+  /**
+   * Stops the work. The report is `done` once the node no longer reads the VolumeSnapshot.
+   *
+   * @generated from field: bool cancel = 5;
+   */
+  cancel: boolean;
+};
+
+/**
+ * Describes the message berth.internal.v1.BackupOrder.
+ * Use `create(BackupOrderSchema)` to create a new message.
+ */
+export const BackupOrderSchema: GenMessage<BackupOrder> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_disk_steps, 2);
+
+/**
  * @generated from message berth.internal.v1.MeasureOrder
  */
 export type MeasureOrder = Message<"berth.internal.v1.MeasureOrder"> & {
@@ -92,7 +135,7 @@ export type MeasureOrder = Message<"berth.internal.v1.MeasureOrder"> & {
  * Use `create(MeasureOrderSchema)` to create a new message.
  */
 export const MeasureOrderSchema: GenMessage<MeasureOrder> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 2);
+  messageDesc(file_berth_internal_v1_disk_steps, 3);
 
 /**
  * @generated from message berth.internal.v1.PoolOrder
@@ -114,7 +157,7 @@ export type PoolOrder = Message<"berth.internal.v1.PoolOrder"> & {
  * Use `create(PoolOrderSchema)` to create a new message.
  */
 export const PoolOrderSchema: GenMessage<PoolOrder> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 3);
+  messageDesc(file_berth_internal_v1_disk_steps, 4);
 
 /**
  * A step's output.
@@ -147,7 +190,7 @@ export type StepAnswer = Message<"berth.internal.v1.StepAnswer"> & {
  * Use `create(StepAnswerSchema)` to create a new message.
  */
 export const StepAnswerSchema: GenMessage<StepAnswer> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 4);
+  messageDesc(file_berth_internal_v1_disk_steps, 5);
 
 /**
  * @generated from message berth.internal.v1.StepReport
@@ -164,7 +207,7 @@ export type StepReport = Message<"berth.internal.v1.StepReport"> & {
  * Use `create(StepReportSchema)` to create a new message.
  */
 export const StepReportSchema: GenMessage<StepReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 5);
+  messageDesc(file_berth_internal_v1_disk_steps, 6);
 
 /**
  * @generated from message berth.internal.v1.PassReport
@@ -210,7 +253,60 @@ export type PassReport = Message<"berth.internal.v1.PassReport"> & {
  * Use `create(PassReportSchema)` to create a new message.
  */
 export const PassReportSchema: GenMessage<PassReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 6);
+  messageDesc(file_berth_internal_v1_disk_steps, 7);
+
+/**
+ * @generated from message berth.internal.v1.BackupReport
+ */
+export type BackupReport = Message<"berth.internal.v1.BackupReport"> & {
+  /**
+   * @generated from field: bool done = 1;
+   */
+  done: boolean;
+
+  /**
+   * @generated from field: int64 total_bytes = 2;
+   */
+  totalBytes: bigint;
+
+  /**
+   * @generated from field: int64 done_bytes = 3;
+   */
+  doneBytes: bigint;
+
+  /**
+   * restic's id, once the backup is whole. Old backups may still be being removed.
+   *
+   * @generated from field: string snapshot = 4;
+   */
+  snapshot: string;
+
+  /**
+   * @generated from field: int64 added_bytes = 5;
+   */
+  addedBytes: bigint;
+
+  /**
+   * What went wrong without failing it.
+   *
+   * @generated from field: string warning = 6;
+   */
+  warning: string;
+
+  /**
+   * What it is waiting for, if anything.
+   *
+   * @generated from field: string waiting = 7;
+   */
+  waiting: string;
+};
+
+/**
+ * Describes the message berth.internal.v1.BackupReport.
+ * Use `create(BackupReportSchema)` to create a new message.
+ */
+export const BackupReportSchema: GenMessage<BackupReport> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_disk_steps, 8);
 
 /**
  * @generated from message berth.internal.v1.SealReport
@@ -229,7 +325,7 @@ export type SealReport = Message<"berth.internal.v1.SealReport"> & {
  * Use `create(SealReportSchema)` to create a new message.
  */
 export const SealReportSchema: GenMessage<SealReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 7);
+  messageDesc(file_berth_internal_v1_disk_steps, 9);
 
 /**
  * @generated from message berth.internal.v1.UseReport
@@ -248,7 +344,7 @@ export type UseReport = Message<"berth.internal.v1.UseReport"> & {
  * Use `create(UseReportSchema)` to create a new message.
  */
 export const UseReportSchema: GenMessage<UseReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 8);
+  messageDesc(file_berth_internal_v1_disk_steps, 10);
 
 /**
  * @generated from message berth.internal.v1.VolumeUse
@@ -274,5 +370,5 @@ export type VolumeUse = Message<"berth.internal.v1.VolumeUse"> & {
  * Use `create(VolumeUseSchema)` to create a new message.
  */
 export const VolumeUseSchema: GenMessage<VolumeUse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disk_steps, 9);
+  messageDesc(file_berth_internal_v1_disk_steps, 11);
 

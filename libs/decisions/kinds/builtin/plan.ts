@@ -9,6 +9,7 @@ import { computePlan, isOfferedTo } from '../../../model/tenants/plans.ts';
 import { QUOTA_NAMES } from '../../../model/tenants/quota.ts';
 import { conflictGuard } from '../../../transport/store/conflict-guard.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
+import { admitLocation } from '../../admission/backup-targets.ts';
 import { checkOptionalName, nameForms } from '../../admission/names.ts';
 import { checkRoles } from '../../admission/tenant-limits.ts';
 import { checkChoice, checkQuantity } from '../../admission/values.ts';
@@ -28,7 +29,8 @@ function checkAmounts(amounts: Record<string, string>, field: Field, names: read
   return valid;
 }
 
-function admitCompute({ resources, hard, roles, images, storage }: PlanSpec, field: Field): void {
+function admitCompute(spec: PlanSpec, field: Field): void {
+  const { resources, hard, roles, images, storage } = spec;
   if (storage !== '') field.at('storage').refuse('is for a Storage plan; a quota goes under hard');
   const limits = checkAmounts(resources?.limits ?? {}, field.at('resources.limits'), SIZES);
   const requests = checkAmounts(resources?.requests ?? {}, field.at('resources.requests'), SIZES);
@@ -43,6 +45,7 @@ function admitCompute({ resources, hard, roles, images, storage }: PlanSpec, fie
     }
   }
   checkRoles(roles, field);
+  spec.backupTargets = spec.backupTargets.map((to, index) => admitLocation(to, field.at('backupTargets').item(index)));
   field.each('images', images, (image, item) => {
     if (!/^(?=.)[^\s*]*\*?$/.test(image)) item.refuse('must be an image, or the start of one followed by "*"');
   });
@@ -50,7 +53,13 @@ function admitCompute({ resources, hard, roles, images, storage }: PlanSpec, fie
 
 function admitStorage(spec: PlanSpec, field: Field): void {
   const { resources, hard, roles, images } = spec;
-  const misplaced = { resources, hard: Object.keys(hard).length, roles: roles.length, images: images.length };
+  const misplaced = {
+    resources,
+    hard: Object.keys(hard).length,
+    roles: roles.length,
+    images: images.length,
+    backupTargets: spec.backupTargets.length,
+  };
   for (const [name, given] of Object.entries(misplaced)) if (given) field.at(name).refuse('is for a Compute plan');
   if (spec.storage === '') field.at('storage').refuseMissing('is required');
   else if (checkQuantity('storage', spec.storage, field.at('storage')) === 0) {
