@@ -34,6 +34,8 @@ export interface ReceivedOffer extends MessageStamp {
   readonly description: NodeDescription;
   readonly status: NodeStatus;
   readonly applied: FeedPosition;
+  /** An encoded ReplicationReport. Left out by a node that has nothing to report. */
+  readonly replication?: Uint8Array;
   /** On the node's wall clock. 0 if the offer has no time. */
   readonly sentAtMs: number;
   /** On this process's monotonic clock. */
@@ -96,6 +98,7 @@ export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }
       described: same?.described ?? new Uint8Array(offer.description),
       status: same?.status ?? checkedStatusOf(description),
       applied: { term: offer.appliedTerm, revision: offer.appliedRevision },
+      replication: offer.replication.length > 0 ? new Uint8Array(offer.replication) : undefined,
       boot: offer.boot,
       sequence: offer.sequence,
       sentAtMs: Number(offer.sentAtMs),

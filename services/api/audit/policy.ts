@@ -136,6 +136,7 @@ const ONLY_IF_REFUSED: readonly DescMethod[] = [
   TransferService.method.describeTransfer,
   TransferService.method.pull,
   UplinkService.method.getUplink,
+  VolumeService.method.listCopies,
   WorkloadService.method.listRevisions,
 ];
 
@@ -216,6 +217,14 @@ export function createAuditPolicy(): ReadonlyMap<DescMethod, Summarize> {
     rule(VolumeService.method.exportVolume, ({ namespace, source }) =>
       on(source.case === 'snapshot' ? 'VolumeSnapshot' : 'PersistentVolumeClaim', { namespace, name: source.value }),
     ),
+    rule(VolumeService.method.failoverVolume, ({ namespace, claim: name, nodeIsGone, dryRun }, response) => ({
+      ...on(
+        'PersistentVolumeClaim',
+        { namespace, name },
+        joinDetails(response && `to ${response.destination}`, nodeIsGone && 'node is gone'),
+      ),
+      onlyIfRefused: dryRun || response?.shouldMove,
+    })),
     rule(VolumeService.method.importVolume, ({ event }) =>
       event.case === 'target' ? on('PersistentVolumeClaim', { ...event.value, name: event.value.claim }) : {},
     ),

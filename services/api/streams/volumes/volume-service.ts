@@ -15,6 +15,7 @@ import { requireBoundClaim, requireObject } from '../find.ts';
 import { splitFirst } from '../split-first.ts';
 import { type StreamBroker, type StreamInput, type StreamTarget, stdoutOf } from '../stream-broker.ts';
 import { replaceVolume } from './replace.ts';
+import { replicaHandlers } from './replicas.ts';
 
 function diskTarget(node: string | undefined, uid: string | undefined, work: Work): StreamTarget {
   return { node: node ?? '', task: { work: { case: 'disk', value: { uid, work } } } };
@@ -42,12 +43,13 @@ async function* importInput(requests: AsyncIterable<ImportVolumeRequest>): Async
 }
 
 /** Serves VolumeService. Exports and imports are relayed between the client and the agent, and api keeps no data. */
-export function serveVolumeData({ server, store }: Api, broker: StreamBroker): void {
+export function serveVolumeData(api: Api, broker: StreamBroker): void {
+  const { server, store } = api;
   const needs: Needs<typeof VolumeService> = {
     exportVolume: access('get', 'persistentvolumes/data'),
     importVolume: access('update', 'persistentvolumes/data'),
     replaceVolume: access('update', 'persistentvolumes/data'),
-    listCopies: access('get', 'persistentvolumes/data'),
+    listCopies: ({ namespace }) => access('list', 'persistentvolumeclaims', { namespace }),
     failoverVolume: access('update', 'persistentvolumes/data'),
 
     listBackups: access('get', 'persistentvolumes/data'),
@@ -68,8 +70,7 @@ export function serveVolumeData({ server, store }: Api, broker: StreamBroker): v
       }
     },
     replaceVolume: async (request) => ({ retainedVolume: await replaceVolume(store, request) }),
-    listCopies: () => refuse('not built yet'),
-    failoverVolume: () => refuse('not built yet'),
+    ...replicaHandlers(api),
 
     listBackups: () => refuse('not built yet'),
   });
