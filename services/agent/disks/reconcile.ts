@@ -1,57 +1,19 @@
 import { create } from '@bufbuild/protobuf';
-import {
-  type DataState,
-  DataStateSchema,
-  type PersistentVolume,
-  type VolumeSnapshot,
-} from '../../../gen/berth/v1/volume_pb.ts';
-import { hasCode, messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { type DataState, DataStateSchema, type PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
+import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { copiesOf } from '../../../libs/model/volumes/copies.ts';
 import { ENDED_MOVE_ANNOTATION } from '../../../libs/model/volumes/moves.ts';
 import type { DiskContext } from './context.ts';
-import { placeOfSnapshot, placeOfVolume } from './copies/copies.ts';
+import { placeOfVolume } from './copies/copies.ts';
+import { adopt, destroy, ready } from './copies/life-cycle.ts';
 import type { CopyPlace, CopyRecord } from './copies/records.ts';
-import { startsWithZeros } from './drivers/block.ts';
-import type { AttachedCopy } from './drivers/driver.ts';
 import { chooseMethod, createEmpty, openReceiver } from './moves/copy-method.ts';
 import { dropSeal } from './moves/seal.ts';
 import { attachWritable, repair, takesWrites } from './repair.ts';
 import { notFound } from './tools/disk-tools.ts';
 import { dropUnfinishedImport } from './transfer/archive.ts';
 import { noProgress } from './transfer/pass.ts';
-
-function ready(attached: AttachedCopy, bytes: number, message = ''): DataState {
-  return create(DataStateSchema, { ...attached, state: 'Ready', bytes: BigInt(bytes), message });
-}
-
-/** The volume that now has this device, if any. A restored store may list a volume whose disk has since been reused. */
-function successorOf({ copies }: DiskContext, { type, pool }: CopyPlace): CopyRecord | undefined {
-  if (type !== 'Device') return undefined;
-  return copies.records.all().find((each) => each.pool === pool && each.stage !== 'wiped');
-}
-
-/** Recreates the record of a copy when the agent's folder was lost. The data must be found under its own uid. */
-async function adopt(context: DiskContext, place: CopyPlace, generation: number): Promise<CopyRecord> {
-  const { copies } = context;
-  const successor = successorOf(context, place);
-  if (successor) notFound(`${place.pool} now holds another volume, ${successor.id}`);
-  const { path } = await copies.attach(place);
-  // A raw disk carries no uid, so all that can be told is whether it has been wiped.
-  if (place.type === 'Device' && place.block && (await startsWithZeros(path))) notFound(`${place.pool} is blank`);
-  return copies.records.save({ ...place, stage: 'ready', generation, users: [] });
-}
-
-async function destroy(context: DiskContext, place: CopyPlace, wasMade: boolean): Promise<DataState> {
-  const { copies } = context;
-  if (context.usersOf(place.id).length > 0) refuse('a pod is still using it');
-  // If the volume was never made and has no record, whatever is on the disk is someone else's.
-  const mayBeHere = wasMade && !successorOf(context, place);
-  const lost: CopyRecord | undefined = mayBeHere ? { ...place, stage: 'ready', generation: 0, users: [] } : undefined;
-  const record = copies.records.get(place.id) ?? lost;
-  if (record) await copies.wipe(record);
-  return create(DataStateSchema, { state: 'Wiped' });
-}
 
 /** Each try starts from an empty place, so nothing that a failed one wrote is relied on. */
 function restore(context: DiskContext, volume: string, place: CopyPlace): Promise<void> {
@@ -126,29 +88,4 @@ export async function reconcileVolume(
   } catch (error) {
     return ready(await copies.attach(record), record.bytes, messageOf(error));
   }
-}
-
-/** The same for a VolumeSnapshot. */
-export async function reconcileSnapshot(context: DiskContext, snapshot: VolumeSnapshot): Promise<DataState> {
-  const { copies, signal } = context;
-  const { wiping, creationTime, volume } = snapshot.status ?? {};
-  const place = placeOfSnapshot(snapshot);
-  if (wiping) return destroy(context, place, Boolean(creationTime));
-  let record = copies.records.get(place.id);
-  if (creationTime) record ??= await adopt(context, place, 0);
-  else if (record === undefined || record.stage === 'making') {
-    const making = await copies.begin(place, 0);
-    await copies.withLock(volume?.uid ?? '', async () => {
-      const source = copies.records.get(volume?.uid ?? '');
-      if (source?.stage !== 'ready') refuse('its volume is no longer on this node');
-      if (source.move) refuse('its volume is being moved');
-      const driver = copies.driverOf(source);
-      await (driver.snapshot?.(source, making, signal) ?? refuse(`a ${source.type} volume cannot have snapshots`));
-    });
-    // A snapshot counts only once it has been seen to mount.
-    await copies.attach(making);
-    record = await copies.records.save({ ...making, stage: 'ready' });
-  }
-  if (record.stage !== 'ready') notFound(`the snapshot here is ${record.stage}`);
-  return ready(await copies.attach(record), record.bytes);
 }

@@ -5,11 +5,12 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
+import { reconcileSnapshot } from '../../../dist/services/agent/disks/capture/snapshots.js';
 import { openCopies, releaseCopies } from '../../../dist/services/agent/disks/copies/copies.js';
 import { discover } from '../../../dist/services/agent/disks/discovery.js';
 import { receiveMove } from '../../../dist/services/agent/disks/moves/incoming.js';
 import { createOutgoing } from '../../../dist/services/agent/disks/moves/outgoing.js';
-import { reconcileSnapshot, reconcileVolume } from '../../../dist/services/agent/disks/reconcile.js';
+import { reconcileVolume } from '../../../dist/services/agent/disks/reconcile.js';
 import { PeerLink } from '../../../dist/services/agent/disks/transfer/network/link.js';
 import { noProgress } from '../../../dist/services/agent/disks/transfer/pass.js';
 

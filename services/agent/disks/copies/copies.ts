@@ -5,6 +5,7 @@ import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { isShared, isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
 import { namesIn } from '../../system/paths.ts';
+import { type Captures, createCaptures } from '../capture/captures.ts';
 import { createDirectoryDriver, type DirectoryDriver } from '../drivers/directory.ts';
 import type { AttachedCopy, VolumeDriver } from '../drivers/driver.ts';
 import { FileSystems } from '../drivers/file-system.ts';
@@ -27,6 +28,7 @@ export interface Copies {
   readonly pools: DiskPools;
   readonly fileSystems: FileSystems;
   readonly directories: DirectoryDriver;
+  readonly captures: Captures;
   /** The copies in a pool that the cluster accounts for. */
   listedIn(pool: string): CopyRecord[];
   driverOf(place: CopyPlace): VolumeDriver;
@@ -103,6 +105,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     pools,
     fileSystems,
     directories,
+    captures: createCaptures(directories),
     listedIn,
     driverOf,
     withLock: createKeyedLimiter(1).run,

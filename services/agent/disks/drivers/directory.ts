@@ -3,22 +3,27 @@ import { mkdir, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
-import { removeData } from '../../system/as-root.ts';
 import { succeeds } from '../../system/catching.ts';
 import { IS_ROOT, SH } from '../../system/shell.ts';
-import type { DiskPools } from '../copies/pools.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { isPresent, notFound, run, syncFileSystem } from '../tools/disk-tools.ts';
 import { copyWhenIdle } from '../transfer/local.ts';
 import { allocate, createImageFile, freeBytesAt, unallocatedBytes } from './allocate.ts';
+import { type Clones, createClones } from './clones.ts';
 import type { AttachedCopy, VolumeDriver } from './driver.ts';
 import { canGrowMounted, dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
-import { ImagePool } from './image-pool.ts';
-import { attachLoop, detachLoops, loopsOf } from './mounts.ts';
+import {
+  createImageFiles,
+  growingOf,
+  IMAGE_MIN_BYTES,
+  type ImageFileOptions,
+  type ImageFiles,
+  type ImagePaths,
+  imageBytes,
+  scratchOf,
+} from './image-files.ts';
+import { attachLoop, loopsOf } from './mounts.ts';
 
-/** ext4 has no journal in less, and so would not survive a power cut. */
-const IMAGE_MIN_BYTES = 8 * 1024 * 1024;
-const PAGE_BYTES = 4096;
 /** A sparse image is allocated only if that takes no more than this share of its disk's free space. */
 const SPARSE_IMAGE_SHARE = 0.9;
 /** A sparse image that cannot be allocated is repaired once its disk has this much free. */
@@ -26,16 +31,13 @@ const SPARSE_FREE_MIN_BYTES = 32 * 1024 * 1024;
 const GROWS_WHEN_IDLE =
   'it grows when its pod next starts: the agent lacks CAP_SYS_RESOURCE, which ext4 needs to grow in use';
 
-interface DirectoryOptions {
-  readonly fileSystems: FileSystems;
-  readonly pools: DiskPools;
-  /** The folder under which each directory's image pool is mounted. */
-  readonly poolMounts: string;
+interface DirectoryOptions extends ImageFileOptions {
   /** Where an image is made once, to learn whether the agent may mount one. Missing when images are turned off. */
   readonly trialFolder: string | undefined;
 }
 
-export interface DirectoryDriver extends VolumeDriver {
+export interface DirectoryDriver extends VolumeDriver, Pick<ImageFiles, 'rename'> {
+  readonly clones: Clones;
   /** Whether new volumes are images, as far as is known without trying. A volume that exists keeps its form. */
   enforcesSize(): boolean;
   /** The same, found by trying. */
@@ -46,29 +48,15 @@ export interface DirectoryDriver extends VolumeDriver {
   prepareEntry(place: CopyPlace): Promise<{ draft: string; enter(): Promise<void> }>;
 }
 
-interface ImagePaths {
-  readonly folder: string;
-  readonly pool: ImagePool;
-  readonly inPool: string;
-  readonly outside: string;
-  /** Whichever of those two exists. */
-  readonly image?: string;
-}
-
-export const imageBytes = ({ bytes, block }: CopyPlace): number =>
-  Math.ceil(Math.max(bytes, block ? 0 : IMAGE_MIN_BYTES) / PAGE_BYTES) * PAGE_BYTES;
-/** Files beside an image. The first is a move's clone or draft, and the second a copy that is being resized. */
-const scratchOf = (image: string): string => `${image}.scratch`;
-const growingOf = (image: string): string => `${image}.growing`;
-
 /** Without reflinks, writes wait for the whole copy. One shell freezes and thaws, in case the agent dies in between. */
 const FROZEN_COPY = `trap '' HUP INT TERM PIPE; fsfreeze --freeze "$1" || exit
   cp "$2" "$3"; copied=$?; fsfreeze --unfreeze "$1"; exit $copied`;
 
 /** A volume is an image file, which enforces its size, if the agent may mount one. Otherwise it is a plain folder. */
 export function createDirectoryDriver(options: DirectoryOptions): DirectoryDriver {
-  const { fileSystems, pools, poolMounts, trialFolder } = options;
-  const imagePools = new Map<string, ImagePool>();
+  const { fileSystems, trialFolder } = options;
+  const files = createImageFiles(options, makesImages);
+  const { pathsOf, locate, detach, wipe } = files;
   let poolProblem = '';
   // A guess that costs nothing, until the first volume is made.
   let enforcesSize = trialFolder !== undefined && IS_ROOT && existsSync('/dev/loop-control');
@@ -84,22 +72,6 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
     return enforcesSize;
   }
 
-  async function pathsOf({ pool: name, id }: CopyPlace): Promise<ImagePaths> {
-    const { path } = await pools.openDirectory(name);
-    const pool = imagePools.get(path) ?? new ImagePool(path, join(poolMounts, name));
-    imagePools.set(path, pool);
-    return { pool, folder: join(path, id), outside: join(path, `${id}.img`), inPool: join(pool.folder, `${id}.img`) };
-  }
-
-  async function locate(place: CopyPlace): Promise<ImagePaths> {
-    const paths = await pathsOf(place);
-    const { pool, folder, inPool, outside } = paths;
-    // An image that enters the pool is removed from outside before it is used, so while both exist they are equal.
-    if (await isPresent(outside)) return { ...paths, image: outside };
-    const isPooled = !(await isPresent(folder)) && (await pool.open()) && (await isPresent(inPool));
-    return isPooled ? { ...paths, image: inPool } : paths;
-  }
-
   async function attach(place: CopyPlace): Promise<AttachedCopy> {
     const { folder, image, inPool } = await locate(place);
     if (await isPresent(folder)) return { path: await dataFolderIn(folder), sizeEnforced: false };
@@ -108,23 +80,6 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
     if (!place.block) return { path: await fileSystems.attach(place, image), sizeEnforced: true, pooled };
     if (!(await makesImages())) return { path: image, sizeEnforced: false };
     return { path: await attachLoop(image), sizeEnforced: true, pooled };
-  }
-
-  /** Lets go of an image, even in a pool that has failed. */
-  async function detach(place: CopyPlace): Promise<void> {
-    const { inPool, outside } = await pathsOf(place);
-    await fileSystems.unmount(place);
-    // A file system's image also has a loop device left if an agent died while mounting it.
-    if (place.block || (await makesImages())) for (const image of [inPool, outside]) await detachLoops(image);
-  }
-
-  async function wipe(place: CopyPlace): Promise<void> {
-    const { folder, pool, inPool, outside } = await pathsOf(place);
-    await detach(place);
-    await pool.remove(scratchOf(inPool), growingOf(inPool), inPool);
-    for (const file of [scratchOf(outside), growingOf(outside), outside]) await rm(file, { force: true });
-    await removeData(folder);
-    await syncPath(dirname(folder));
   }
 
   /** Makes an image of zeros. It goes outside the pool if no pool can be made, or the disk fits only the image. */
@@ -216,6 +171,8 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
   return {
     enforcesSize: () => enforcesSize,
     makesImages,
+    clones: createClones(files, makesImages),
+    rename: files.rename,
     poolProblem: () => poolProblem,
     attach,
     keepAllocated,
@@ -258,15 +215,6 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
         await pool.clone(image, to);
       } else await snapshotOutside(place, image, to);
       for (const path of [to, dirname(to)]) await syncPath(path);
-    },
-    async track(place) {
-      const { image, inPool, pool } = await locate(place);
-      if (image !== inPool) return undefined;
-      const clone = scratchOf(image);
-      return pool.reserve(clone, (await stat(image)).size).then(
-        () => ({ clone, renewClone: () => pool.clone(image, clone) }),
-        () => undefined,
-      );
     },
     async untrack(place) {
       const { pool, image, inPool, outside } = await locate(place);

@@ -7,13 +7,6 @@ export interface AttachedCopy {
   readonly pooled?: boolean;
 }
 
-/** An image in a pool, with space reserved for one reflink of it. A move compares the two to find what has changed. */
-export interface TrackedImage {
-  readonly clone: string;
-  /** Replaces the clone with a reflink of the image as it is now. */
-  renewClone(): Promise<void>;
-}
-
 /** How a volume whose file system has failed is taken off its disk, so that it can be checked and mounted again. */
 export interface Remounting {
   /** False if mounting this volume again cannot help. Fails with the reason if the repair has to wait. */
@@ -40,8 +33,6 @@ export interface VolumeDriver {
   readonly remounting?: Remounting;
   /** Allocates the blocks that the volume lacks, because it is sparse or a discard gave them away. */
   keepAllocated?(place: CopyPlace): Promise<void>;
-  /** Reserves the space for a move's clone. Undefined if this volume cannot be cloned, or the disk lacks that space. */
-  track?(place: CopyPlace): Promise<TrackedImage | undefined>;
-  /** Frees the clone, and whatever else a move has left beside the volume. */
+  /** Frees the clone, and whatever else a move has left beside the volume. Not while a clone is charged. */
   untrack?(place: CopyPlace): Promise<void>;
 }

@@ -20,6 +20,9 @@ const DRAFT = '.new';
 const POOL_FILE = 'pool.xfs';
 export const POOL_FILES = [POOL_FILE, POOL_FILE + DRAFT];
 
+/** A file that is not counted, and is removed with the one whose name it extends. */
+export const draftOf = (path: string): string => path + DRAFT;
+
 function poolBytesFor(fileBytes: number): number {
   const bytes = fileBytes * (1 + METADATA_SHARE) + OVERHEAD_BYTES;
   return Math.max(MIN_BYTES, Math.ceil(bytes / MEBIBYTE) * MEBIBYTE);

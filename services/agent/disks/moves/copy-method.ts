@@ -3,7 +3,7 @@ import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from '../context.ts';
 import type { Copies } from '../copies/copies.ts';
 import type { CopyPlace, CopyRecord } from '../copies/records.ts';
-import { imageBytes } from '../drivers/directory.ts';
+import { imageBytes } from '../drivers/image-files.ts';
 import { notFound } from '../tools/disk-tools.ts';
 import { createBlockReceiver } from '../transfer/blocks/blocks.ts';
 import { createFileReceiver } from '../transfer/files/files.ts';

@@ -3,9 +3,9 @@ import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.t
 import { codeOf } from '../../../../libs/basics/errors/failure.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
+import { succeeds } from '../../system/catching.ts';
 import { type DiskContext, readyCopy } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
-import type { TrackedImage } from '../drivers/driver.ts';
 import { syncFileSystem } from '../tools/disk-tools.ts';
 import type { PeerLink } from '../transfer/network/link.ts';
 import { PassSender, type PassSource } from '../transfer/sender.ts';
@@ -34,9 +34,9 @@ function sourceOf(context: DiskContext, id: string): PassSource {
     sealedBy ? checkSealed(context, id, sealedBy) : void readyCopy(context, id);
 
   /** A clone is taken only if the ledger has charged its space to this node. */
-  async function track(record: CopyRecord): Promise<TrackedImage | undefined> {
+  async function hasClone(record: CopyRecord): Promise<boolean> {
     const isCharged = findCopy(context.wanted().volumes.get(id)?.spec, 'Clone')?.allocation?.node === node;
-    return isCharged ? copies.driverOf(record).track?.(record) : undefined;
+    return isCharged && record.type === 'Directory' && succeeds(copies.directories.clones.open(record));
   }
 
   return {
@@ -50,7 +50,7 @@ function sourceOf(context: DiskContext, id: string): PassSource {
         return {
           deviceType: volume && (await copies.driverOf(record).deviceOf(record)) ? record.type : '',
           bytes: record.bytes,
-          tracksExtents: (await track(record)) !== undefined,
+          tracksExtents: await hasClone(record),
           rsyncProblem: await context.rsyncProblem(),
           uid: process.getuid?.(),
           gid: process.getgid?.(),
@@ -60,7 +60,9 @@ function sourceOf(context: DiskContext, id: string): PassSource {
     flushToDevice: (pass) =>
       withLock(async (record) => {
         check(pass);
-        return { device: await flushToDevice(context, record, pass.sealedBy !== ''), tracked: await track(record) };
+        const device = await flushToDevice(context, record, pass.sealedBy !== '');
+        const [capture] = (await hasClone(record)) ? await copies.captures.capture([record]) : [];
+        return { device, captured: capture && { ...capture, dataSpans: () => withLock(copies.captures.dataSpans) } };
       }),
   };
 }
@@ -81,6 +83,7 @@ export function createOutgoing(contextOf: () => DiskContext): OutgoingTransfers 
       const sender = senders.get(id);
       senders.delete(id);
       await sender?.stop();
+      if (sender) contextOf().copies.captures.forget(id);
     },
   };
 }

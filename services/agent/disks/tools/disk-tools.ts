@@ -28,6 +28,17 @@ export function run(program: string, ...args: string[]): Promise<string> {
   });
 }
 
+/**
+ * For work that a signal to the agent's process group must not cut short. Whatever it writes to stderr is a failure,
+ * since an older xfs_io exits with 0 after a command has failed.
+ */
+export async function runDetached(program: string, ...args: string[]): Promise<void> {
+  const child = spawn(program, args, { env: TOOL_ENVIRONMENT, detached: true, stdio: ['ignore', 'ignore', 'pipe'] });
+  const [[code, signal], stderr] = await Promise.all([once(child, 'close'), text(child.stderr)]);
+  if (code === 0 && stderr === '') return;
+  refuse(`${program} failed: ${trimmedLines(stderr.trim()).join('; ') || `it ended with ${code ?? signal}`}`);
+}
+
 /** For output that can be larger than is worth holding. */
 export async function forEachLine(
   [program = '', ...args]: readonly string[],

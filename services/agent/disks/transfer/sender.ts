@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import {
   type BeginPass,
   BeginPass_Method as Method,
@@ -6,14 +5,22 @@ import {
 } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { sizeOf } from '../drivers/block.ts';
-import type { TrackedImage } from '../drivers/driver.ts';
 import { BlockReader } from './blocks/block-reader.ts';
 import { sendBlocks } from './blocks/blocks.ts';
-import { changedSpans, extentsOf } from './blocks/extents.ts';
+import type { ByteSpan } from './blocks/spans.ts';
 import { type FileVersion, findChangedFiles } from './files/file-changes.ts';
 import { sendWithRsync } from './files/rsync.ts';
 import type { PeerLink } from './network/link.ts';
 import { type ChangeList, createPacer, sendChanges } from './pass.ts';
+
+/** A clone that has just been made equal to its image, which changed its stamp from `since`. */
+interface PassCapture {
+  readonly clone: string;
+  readonly since: string;
+  readonly stamp: string;
+  readonly changed: ByteSpan[] | undefined;
+  dataSpans(): Promise<ByteSpan[]>;
+}
 
 /** A volume or a snapshot, as one pass reads it. */
 export interface PassSource {
@@ -21,14 +28,13 @@ export interface PassSource {
   /** Fails unless the source is still there, and sealed if the pass requires that. Called before and after the pass. */
   check(pass: BeginPass): void;
   folder(): Promise<string>;
-  /** Flushes the source to its image or device, and returns that. A sealed source then stays unchanged. */
-  flushToDevice(pass: BeginPass): Promise<{ device: string; tracked?: TrackedImage }>;
+  /** Flushes the source to its image or device, and captures it if it has a clone. A sealed one then stays unchanged. */
+  flushToDevice(pass: BeginPass): Promise<{ device: string; captured?: PassCapture }>;
 }
 
 /** The source's side of one volume's passes. It remembers what the last one saw, so that the next can send less. */
 export class PassSender {
   #files: FileVersion | undefined;
-  #cloneVersion: string | undefined;
   #serving: { link: PeerLink; done: Promise<unknown> } | undefined;
 
   /** A new connection takes over from the last, whose other end may have died unnoticed. */
@@ -80,12 +86,10 @@ export class PassSender {
 
   async #sendBlocks(link: PeerLink, source: PassSource, pass: BeginPass, signal: AbortSignal): Promise<void> {
     const pace = createPacer(pass.bytesPerSecond, signal);
-    const { device, tracked } = await source.flushToDevice(pass);
-    const bytes = await sizeOf(device);
-    const { file, ...changes } = tracked
-      ? await this.#changedExtents(device, tracked, pass)
-      : { file: device, version: '', unknown: true };
-    await sendChanges(link, { ...changes, bytes });
+    const { device, captured } = await source.flushToDevice(pass);
+    const file = captured?.clone ?? device;
+    const changes = captured ? await changesOf(captured, pass) : { version: '', unknown: true };
+    await sendChanges(link, { ...changes, bytes: await sizeOf(file) });
     const reader = await BlockReader.open(file);
     try {
       for (let frame = await link.receive('read', 'finish'); frame.case === 'read'; ) {
@@ -96,22 +100,10 @@ export class PassSender {
       await reader.close();
     }
   }
+}
 
-  /** A pass reads a clone, which does not change while the pod writes on. A sealed image needs no clone. */
-  async #changedExtents(
-    image: string,
-    tracked: TrackedImage,
-    { since, empty, sealedBy }: BeginPass,
-  ): Promise<Omit<ChangeList, 'bytes'> & { file: string }> {
-    const isKnown = since === this.#cloneVersion;
-    const before = isKnown ? await extentsOf(tracked.clone) : empty ? [] : undefined;
-    let [file, version] = [image, isKnown ? since : ''];
-    if (!sealedBy) {
-      this.#cloneVersion = undefined;
-      await tracked.renewClone();
-      [file, version] = [tracked.clone, randomUUID()];
-      this.#cloneVersion = version;
-    }
-    return { file, version, unknown: !before, spans: before && changedSpans(before, await extentsOf(file)) };
-  }
+/** A pass reads the clone, which does not change while the pod writes on. */
+async function changesOf(captured: PassCapture, { since, empty }: BeginPass): Promise<Omit<ChangeList, 'bytes'>> {
+  const spans = since === captured.since ? captured.changed : empty ? await captured.dataSpans() : undefined;
+  return { version: captured.stamp, unknown: !spans, spans };
 }
