@@ -8,7 +8,7 @@ import type { BackupRecord, BackupTarget } from "./backup_target_pb.ts";
 import { file_berth_v1_backup_target } from "./backup_target_pb.ts";
 import type { Container } from "./container_pb.ts";
 import { file_berth_v1_container } from "./container_pb.ts";
-import type { Condition, LabelSelector, ObjectMeta, ObjectReference } from "./meta_pb.ts";
+import type { Condition, LabelSelector, LocalObjectReference, ObjectMeta, ObjectReference } from "./meta_pb.ts";
 import { file_berth_v1_meta } from "./meta_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/backup_policy.proto.
  */
 export const file_berth_v1_backup_policy: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC92MS9iYWNrdXBfcG9saWN5LnByb3RvEghiZXJ0aC52MSKOAQoMQmFja3VwUG9saWN5EiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIoCgRzcGVjGAIgASgLMhouYmVydGgudjEuQmFja3VwUG9saWN5U3BlYxIsCgZzdGF0dXMYAyABKAsyHC5iZXJ0aC52MS5CYWNrdXBQb2xpY3lTdGF0dXMitwMKEEJhY2t1cFBvbGljeVNwZWMSKQoIc2VsZWN0b3IYASABKAsyFy5iZXJ0aC52MS5MYWJlbFNlbGVjdG9yEjMKEm5hbWVzcGFjZV9zZWxlY3RvchgCIAEoCzIXLmJlcnRoLnYxLkxhYmVsU2VsZWN0b3ISEAoIc2NoZWR1bGUYAyABKAkSEQoJdGltZV96b25lGAQgASgJEg8KB3N1c3BlbmQYBSABKAgSJgoGdGFyZ2V0GAYgASgLMhYuYmVydGgudjEuQmFja3VwVGFyZ2V0EiYKCXJldGVudGlvbhgHIAEoCzITLmJlcnRoLnYxLlJldGVudGlvbhItCg9iZWZvcmVfc25hcHNob3QYCCABKAsyFC5iZXJ0aC52MS5CYWNrdXBIb29rEiwKDmFmdGVyX3NuYXBzaG90GAkgASgLMhQuYmVydGgudjEuQmFja3VwSG9vaxIrCgxyZXN0b3JlX3Rlc3QYCiABKAsyFS5iZXJ0aC52MS5SZXN0b3JlVGVzdBIzCg1jb250cm9sX3BsYW5lGAsgASgLMhwuYmVydGgudjEuQ29udHJvbFBsYW5lQmFja3VwImkKCVJldGVudGlvbhIMCgRsYXN0GAEgASgFEg4KBmhvdXJseRgCIAEoBRINCgVkYWlseRgDIAEoBRIOCgZ3ZWVrbHkYBCABKAUSDwoHbW9udGhseRgFIAEoBRIOCgZ5ZWFybHkYBiABKAUiSQoKQmFja3VwSG9vaxIPCgdjb21tYW5kGAEgAygJEhEKCWNvbnRhaW5lchgCIAEoCRIXCg90aW1lb3V0X3NlY29uZHMYAyABKAUijAEKC1Jlc3RvcmVUZXN0EhAKCHNjaGVkdWxlGAEgASgJEiIKBWNoZWNrGAIgASgLMhMuYmVydGgudjEuQ29udGFpbmVyEhIKCm1vdW50X3BhdGgYAyABKAkSGgoSc3RvcmFnZV9jbGFzc19uYW1lGAQgASgJEhcKD3RpbWVvdXRfc2Vjb25kcxgFIAEoBSIpChJDb250cm9sUGxhbmVCYWNrdXASEwoLc2VjcmV0X25hbWUYASABKAki+wEKEkJhY2t1cFBvbGljeVN0YXR1cxIaChJsYXN0X3NjaGVkdWxlX3RpbWUYASABKAkSJwofbGFzdF9yZXN0b3JlX3Rlc3Rfc2NoZWR1bGVfdGltZRgCIAEoCRInCgpjb25kaXRpb25zGAMgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEg4KBmNsYWltcxgEIAEoBRIYChBsYXN0X2JhY2t1cF90aW1lGAUgASgJEh4KFmxhc3RfcmVzdG9yZV90ZXN0X3RpbWUYBiABKAkSLQoNY29udHJvbF9wbGFuZRgHIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFJlY29yZCJ8CgZCYWNrdXASJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiIKBHNwZWMYAiABKAsyFC5iZXJ0aC52MS5CYWNrdXBTcGVjEiYKBnN0YXR1cxgDIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFN0YXR1cyKnAgoKQmFja3VwU3BlYxIXCg9jbGFpbV9uYW1lc3BhY2UYASABKAkSDgoGY2xhaW1zGAIgAygJEjMKDWNvbnRyb2xfcGxhbmUYAyABKAsyHC5iZXJ0aC52MS5Db250cm9sUGxhbmVCYWNrdXASJgoGdGFyZ2V0GAQgASgLMhYuYmVydGgudjEuQmFja3VwVGFyZ2V0Eg4KBnBvbGljeRgFIAEoCRImCglyZXRlbnRpb24YBiABKAsyEy5iZXJ0aC52MS5SZXRlbnRpb24SLQoPYmVmb3JlX3NuYXBzaG90GAcgASgLMhQuYmVydGgudjEuQmFja3VwSG9vaxIsCg5hZnRlcl9zbmFwc2hvdBgIIAEoCzIULmJlcnRoLnYxLkJhY2t1cEhvb2silAEKDEJhY2t1cFN0YXR1cxINCgVwaGFzZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEicKBmNsYWltcxgDIAMoCzIXLmJlcnRoLnYxLkJhY2tlZFVwQ2xhaW0SEQoJZGF0YV90aW1lGAQgASgJEhcKD2NvbXBsZXRpb25fdGltZRgFIAEoCRIPCgd3YXJuaW5nGAYgASgJIrABCg1CYWNrZWRVcENsYWltEg0KBWNsYWltGAEgASgJEgwKBG5vZGUYAiABKAkSMgoPdm9sdW1lX3NuYXBzaG90GAMgASgLMhkuYmVydGgudjEuT2JqZWN0UmVmZXJlbmNlEhAKCHNuYXBzaG90GAQgASgJEhMKC3RvdGFsX2J5dGVzGAUgASgDEhIKCmRvbmVfYnl0ZXMYBiABKAMSEwoLYWRkZWRfYnl0ZXMYByABKANiBnByb3RvMw", [file_berth_v1_backup_target, file_berth_v1_container, file_berth_v1_meta]);
+  fileDesc("ChxiZXJ0aC92MS9iYWNrdXBfcG9saWN5LnByb3RvEghiZXJ0aC52MSKOAQoMQmFja3VwUG9saWN5EiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIoCgRzcGVjGAIgASgLMhouYmVydGgudjEuQmFja3VwUG9saWN5U3BlYxIsCgZzdGF0dXMYAyABKAsyHC5iZXJ0aC52MS5CYWNrdXBQb2xpY3lTdGF0dXMitwMKEEJhY2t1cFBvbGljeVNwZWMSKQoIc2VsZWN0b3IYASABKAsyFy5iZXJ0aC52MS5MYWJlbFNlbGVjdG9yEjMKEm5hbWVzcGFjZV9zZWxlY3RvchgCIAEoCzIXLmJlcnRoLnYxLkxhYmVsU2VsZWN0b3ISEAoIc2NoZWR1bGUYAyABKAkSEQoJdGltZV96b25lGAQgASgJEg8KB3N1c3BlbmQYBSABKAgSJgoGdGFyZ2V0GAYgASgLMhYuYmVydGgudjEuQmFja3VwVGFyZ2V0EiYKCXJldGVudGlvbhgHIAEoCzITLmJlcnRoLnYxLlJldGVudGlvbhItCg9iZWZvcmVfc25hcHNob3QYCCABKAsyFC5iZXJ0aC52MS5CYWNrdXBIb29rEiwKDmFmdGVyX3NuYXBzaG90GAkgASgLMhQuYmVydGgudjEuQmFja3VwSG9vaxIrCgxyZXN0b3JlX3Rlc3QYCiABKAsyFS5iZXJ0aC52MS5SZXN0b3JlVGVzdBIzCg1jb250cm9sX3BsYW5lGAsgASgLMhwuYmVydGgudjEuQ29udHJvbFBsYW5lQmFja3VwImkKCVJldGVudGlvbhIMCgRsYXN0GAEgASgFEg4KBmhvdXJseRgCIAEoBRINCgVkYWlseRgDIAEoBRIOCgZ3ZWVrbHkYBCABKAUSDwoHbW9udGhseRgFIAEoBRIOCgZ5ZWFybHkYBiABKAUiSQoKQmFja3VwSG9vaxIPCgdjb21tYW5kGAEgAygJEhEKCWNvbnRhaW5lchgCIAEoCRIXCg90aW1lb3V0X3NlY29uZHMYAyABKAUiyAEKC1Jlc3RvcmVUZXN0EhAKCHNjaGVkdWxlGAEgASgJEiIKBWNoZWNrGAIgASgLMhMuYmVydGgudjEuQ29udGFpbmVyEhIKCm1vdW50X3BhdGgYAyABKAkSGgoSc3RvcmFnZV9jbGFzc19uYW1lGAQgASgJEhcKD3RpbWVvdXRfc2Vjb25kcxgFIAEoBRI6ChJpbWFnZV9wdWxsX3NlY3JldHMYBiADKAsyHi5iZXJ0aC52MS5Mb2NhbE9iamVjdFJlZmVyZW5jZSIpChJDb250cm9sUGxhbmVCYWNrdXASEwoLc2VjcmV0X25hbWUYASABKAkisAIKEkJhY2t1cFBvbGljeVN0YXR1cxIaChJsYXN0X3NjaGVkdWxlX3RpbWUYASABKAkSJwofbGFzdF9yZXN0b3JlX3Rlc3Rfc2NoZWR1bGVfdGltZRgCIAEoCRInCgpjb25kaXRpb25zGAMgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEg4KBmNsYWltcxgEIAEoBRIYChBsYXN0X2JhY2t1cF90aW1lGAUgASgJEh4KFmxhc3RfcmVzdG9yZV90ZXN0X3RpbWUYBiABKAkSLQoNY29udHJvbF9wbGFuZRgHIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFJlY29yZBIzCg1yZXN0b3JlX3Rlc3RzGAggAygLMhwuYmVydGgudjEuUnVubmluZ1Jlc3RvcmVUZXN0Il4KElJ1bm5pbmdSZXN0b3JlVGVzdBIMCgRuYW1lGAEgASgJEicKB2JhY2t1cHMYAiADKAsyFi5iZXJ0aC52MS5UZXN0ZWRCYWNrdXASEQoJaGFzX2NoZWNrGAMgASgIIksKDFRlc3RlZEJhY2t1cBIpCgZ2b2x1bWUYASABKAsyGS5iZXJ0aC52MS5PYmplY3RSZWZlcmVuY2USEAoIc25hcHNob3QYAiABKAkifAoGQmFja3VwEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIiCgRzcGVjGAIgASgLMhQuYmVydGgudjEuQmFja3VwU3BlYxImCgZzdGF0dXMYAyABKAsyFi5iZXJ0aC52MS5CYWNrdXBTdGF0dXMipwIKCkJhY2t1cFNwZWMSFwoPY2xhaW1fbmFtZXNwYWNlGAEgASgJEg4KBmNsYWltcxgCIAMoCRIzCg1jb250cm9sX3BsYW5lGAMgASgLMhwuYmVydGgudjEuQ29udHJvbFBsYW5lQmFja3VwEiYKBnRhcmdldBgEIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFRhcmdldBIOCgZwb2xpY3kYBSABKAkSJgoJcmV0ZW50aW9uGAYgASgLMhMuYmVydGgudjEuUmV0ZW50aW9uEi0KD2JlZm9yZV9zbmFwc2hvdBgHIAEoCzIULmJlcnRoLnYxLkJhY2t1cEhvb2sSLAoOYWZ0ZXJfc25hcHNob3QYCCABKAsyFC5iZXJ0aC52MS5CYWNrdXBIb29rItABCgxCYWNrdXBTdGF0dXMSDQoFcGhhc2UYASABKAkSDwoHbWVzc2FnZRgCIAEoCRInCgZjbGFpbXMYAyADKAsyFy5iZXJ0aC52MS5CYWNrZWRVcENsYWltEhEKCWRhdGFfdGltZRgEIAEoCRIXCg9jb21wbGV0aW9uX3RpbWUYBSABKAkSDwoHd2FybmluZxgGIAEoCRIoCgtob29rZWRfcG9kcxgHIAMoCzITLmJlcnRoLnYxLkhvb2tlZFBvZBIQCghyZWNvcmRlZBgIIAEoCCJnCglIb29rZWRQb2QSDAoEbmFtZRgBIAEoCRILCgN1aWQYAiABKAkSDAoEbm9kZRgDIAEoCRIYChBiZWZvcmVfY29udGFpbmVyGAQgASgJEhcKD2FmdGVyX2NvbnRhaW5lchgFIAEoCSLbAQoNQmFja2VkVXBDbGFpbRINCgVjbGFpbRgBIAEoCRIMCgRub2RlGAIgASgJEjIKD3ZvbHVtZV9zbmFwc2hvdBgDIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIQCghzbmFwc2hvdBgEIAEoCRITCgt0b3RhbF9ieXRlcxgFIAEoAxISCgpkb25lX2J5dGVzGAYgASgDEhMKC2FkZGVkX2J5dGVzGAcgASgDEikKBnZvbHVtZRgIIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZWIGcHJvdG8z", [file_berth_v1_backup_target, file_berth_v1_container, file_berth_v1_meta]);
 
 /**
  * Backs up claims on a schedule, and proves that the backups can be restored.
@@ -220,7 +220,7 @@ export type RestoreTest = Message<"berth.v1.RestoreTest"> & {
   check?: Container | undefined;
 
   /**
-   * Where the check finds the volume. Left out, "/data".
+   * Where the check finds the volume. Left out, "/data". Claims that share a pod are at `<mount_path>/<claim>`.
    *
    * @generated from field: string mount_path = 3;
    */
@@ -239,6 +239,11 @@ export type RestoreTest = Message<"berth.v1.RestoreTest"> & {
    * @generated from field: int32 timeout_seconds = 5;
    */
   timeoutSeconds: number;
+
+  /**
+   * @generated from field: repeated berth.v1.LocalObjectReference image_pull_secrets = 6;
+   */
+  imagePullSecrets: LocalObjectReference[];
 };
 
 /**
@@ -312,6 +317,11 @@ export type BackupPolicyStatus = Message<"berth.v1.BackupPolicyStatus"> & {
    * @generated from field: berth.v1.BackupRecord control_plane = 7;
    */
   controlPlane?: BackupRecord | undefined;
+
+  /**
+   * @generated from field: repeated berth.v1.RunningRestoreTest restore_tests = 8;
+   */
+  restoreTests: RunningRestoreTest[];
 };
 
 /**
@@ -320,6 +330,59 @@ export type BackupPolicyStatus = Message<"berth.v1.BackupPolicyStatus"> & {
  */
 export const BackupPolicyStatusSchema: GenMessage<BackupPolicyStatus> = /*@__PURE__*/
   messageDesc(file_berth_v1_backup_policy, 6);
+
+/**
+ * @generated from message berth.v1.RunningRestoreTest
+ */
+export type RunningRestoreTest = Message<"berth.v1.RunningRestoreTest"> & {
+  /**
+   * Of the check's pod, in the policy's namespace. The scratch claims are `<name>-0`, `<name>-1` and so on.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: repeated berth.v1.TestedBackup backups = 2;
+   */
+  backups: TestedBackup[];
+
+  /**
+   * @generated from field: bool has_check = 3;
+   */
+  hasCheck: boolean;
+};
+
+/**
+ * Describes the message berth.v1.RunningRestoreTest.
+ * Use `create(RunningRestoreTestSchema)` to create a new message.
+ */
+export const RunningRestoreTestSchema: GenMessage<RunningRestoreTest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_policy, 7);
+
+/**
+ * @generated from message berth.v1.TestedBackup
+ */
+export type TestedBackup = Message<"berth.v1.TestedBackup"> & {
+  /**
+   * The PersistentVolume that was backed up, and restic's id for the backup.
+   *
+   * @generated from field: berth.v1.ObjectReference volume = 1;
+   */
+  volume?: ObjectReference | undefined;
+
+  /**
+   * @generated from field: string snapshot = 2;
+   */
+  snapshot: string;
+};
+
+/**
+ * Describes the message berth.v1.TestedBackup.
+ * Use `create(TestedBackupSchema)` to create a new message.
+ */
+export const TestedBackupSchema: GenMessage<TestedBackup> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_policy, 8);
 
 /**
  * One run: of claims that share a pod, or of the control plane. Deleting it deletes nothing from a repository.
@@ -348,7 +411,7 @@ export type Backup = Message<"berth.v1.Backup"> & {
  * Use `create(BackupSchema)` to create a new message.
  */
 export const BackupSchema: GenMessage<Backup> = /*@__PURE__*/
-  messageDesc(file_berth_v1_backup_policy, 7);
+  messageDesc(file_berth_v1_backup_policy, 9);
 
 /**
  * @generated from message berth.v1.BackupSpec
@@ -408,7 +471,7 @@ export type BackupSpec = Message<"berth.v1.BackupSpec"> & {
  * Use `create(BackupSpecSchema)` to create a new message.
  */
 export const BackupSpecSchema: GenMessage<BackupSpec> = /*@__PURE__*/
-  messageDesc(file_berth_v1_backup_policy, 8);
+  messageDesc(file_berth_v1_backup_policy, 10);
 
 /**
  * @generated from message berth.v1.BackupStatus
@@ -429,6 +492,8 @@ export type BackupStatus = Message<"berth.v1.BackupStatus"> & {
   message: string;
 
   /**
+   * For the control plane, one entry that names no claim.
+   *
    * @generated from field: repeated berth.v1.BackedUpClaim claims = 3;
    */
   claims: BackedUpClaim[];
@@ -451,6 +516,20 @@ export type BackupStatus = Message<"berth.v1.BackupStatus"> & {
    * @generated from field: string warning = 6;
    */
   warning: string;
+
+  /**
+   * The pods in which the before-hook may have run and the after-hook has not ended. It can outlast a failure.
+   *
+   * @generated from field: repeated berth.v1.HookedPod hooked_pods = 7;
+   */
+  hookedPods: HookedPod[];
+
+  /**
+   * Its result has gone to the BackupRecord of each volume, or of the control plane.
+   *
+   * @generated from field: bool recorded = 8;
+   */
+  recorded: boolean;
 };
 
 /**
@@ -458,7 +537,46 @@ export type BackupStatus = Message<"berth.v1.BackupStatus"> & {
  * Use `create(BackupStatusSchema)` to create a new message.
  */
 export const BackupStatusSchema: GenMessage<BackupStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_backup_policy, 9);
+  messageDesc(file_berth_v1_backup_policy, 11);
+
+/**
+ * @generated from message berth.v1.HookedPod
+ */
+export type HookedPod = Message<"berth.v1.HookedPod"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string uid = 2;
+   */
+  uid: string;
+
+  /**
+   * @generated from field: string node = 3;
+   */
+  node: string;
+
+  /**
+   * Where each hook runs. Empty if the Backup has no such hook.
+   *
+   * @generated from field: string before_container = 4;
+   */
+  beforeContainer: string;
+
+  /**
+   * @generated from field: string after_container = 5;
+   */
+  afterContainer: string;
+};
+
+/**
+ * Describes the message berth.v1.HookedPod.
+ * Use `create(HookedPodSchema)` to create a new message.
+ */
+export const HookedPodSchema: GenMessage<HookedPod> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_policy, 12);
 
 /**
  * @generated from message berth.v1.BackedUpClaim
@@ -504,6 +622,13 @@ export type BackedUpClaim = Message<"berth.v1.BackedUpClaim"> & {
    * @generated from field: int64 added_bytes = 7;
    */
   addedBytes: bigint;
+
+  /**
+   * The PersistentVolume that the claim had when the Backup began.
+   *
+   * @generated from field: berth.v1.ObjectReference volume = 8;
+   */
+  volume?: ObjectReference | undefined;
 };
 
 /**
@@ -511,5 +636,5 @@ export type BackedUpClaim = Message<"berth.v1.BackedUpClaim"> & {
  * Use `create(BackedUpClaimSchema)` to create a new message.
  */
 export const BackedUpClaimSchema: GenMessage<BackedUpClaim> = /*@__PURE__*/
-  messageDesc(file_berth_v1_backup_policy, 10);
+  messageDesc(file_berth_v1_backup_policy, 13);
 

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/backup_target.proto.
  */
 export const file_berth_v1_backup_target: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC92MS9iYWNrdXBfdGFyZ2V0LnByb3RvEghiZXJ0aC52MSIvCgxCYWNrdXBUYXJnZXQSCgoCdG8YASABKAkSEwoLc2VjcmV0X25hbWUYAiABKAkiagoMQmFja3VwU291cmNlEiYKBnRhcmdldBgBIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFRhcmdldBIRCgluYW1lc3BhY2UYAiABKAkSDQoFY2xhaW0YAyABKAkSEAoIc25hcHNob3QYBCABKAkizwEKDEJhY2t1cFJlY29yZBIOCgZwb2xpY3kYASABKAkSCgoCdG8YAiABKAkSGAoQbGFzdF9iYWNrdXBfdGltZRgDIAEoCRIVCg1sYXN0X3NuYXBzaG90GAQgASgJEh4KFmxhc3RfcmVzdG9yZV90ZXN0X3RpbWUYBSABKAkSHAoUbGFzdF90ZXN0ZWRfc25hcHNob3QYBiABKAkSFgoOYmFja3VwX3Byb2JsZW0YByABKAkSHAoUcmVzdG9yZV90ZXN0X3Byb2JsZW0YCCABKAliBnByb3RvMw");
+  fileDesc("ChxiZXJ0aC92MS9iYWNrdXBfdGFyZ2V0LnByb3RvEghiZXJ0aC52MSIvCgxCYWNrdXBUYXJnZXQSCgoCdG8YASABKAkSEwoLc2VjcmV0X25hbWUYAiABKAkiagoMQmFja3VwU291cmNlEiYKBnRhcmdldBgBIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFRhcmdldBIRCgluYW1lc3BhY2UYAiABKAkSDQoFY2xhaW0YAyABKAkSEAoIc25hcHNob3QYBCABKAkiuwIKDEJhY2t1cFJlY29yZBIOCgZwb2xpY3kYASABKAkSCgoCdG8YAiABKAkSGAoQbGFzdF9iYWNrdXBfdGltZRgDIAEoCRIVCg1sYXN0X3NuYXBzaG90GAQgASgJEh4KFmxhc3RfcmVzdG9yZV90ZXN0X3RpbWUYBSABKAkSHAoUbGFzdF90ZXN0ZWRfc25hcHNob3QYBiABKAkSFgoOYmFja3VwX3Byb2JsZW0YByABKAkSHAoUcmVzdG9yZV90ZXN0X3Byb2JsZW0YCCABKAkSDAoEbm9kZRgJIAEoCRIqCgpiYWNrdXBfcnVuGAogASgLMhYuYmVydGgudjEuU2NoZWR1bGVkUnVuEjAKEHJlc3RvcmVfdGVzdF9ydW4YCyABKAsyFi5iZXJ0aC52MS5TY2hlZHVsZWRSdW4iaAoMU2NoZWR1bGVkUnVuEhUKDXNjaGVkdWxlX3RpbWUYASABKAkSDgoGZGlnZXN0GAIgASgJEhAKCGR1ZV90aW1lGAMgASgJEg0KBXRyaWVzGAQgASgFEhAKCHRyeV90aW1lGAUgASgJYgZwcm90bzM");
 
 /**
  * Where backups are kept. A claim's are in the restic repository `<to>/<namespace>/<claim>`.
@@ -132,6 +132,23 @@ export type BackupRecord = Message<"berth.v1.BackupRecord"> & {
    * @generated from field: string restore_test_problem = 8;
    */
   restoreTestProblem: string;
+
+  /**
+   * The node that sent the newest backup. If `to` is a folder, the backup is there.
+   *
+   * @generated from field: string node = 9;
+   */
+  node: string;
+
+  /**
+   * @generated from field: berth.v1.ScheduledRun backup_run = 10;
+   */
+  backupRun?: ScheduledRun | undefined;
+
+  /**
+   * @generated from field: berth.v1.ScheduledRun restore_test_run = 11;
+   */
+  restoreTestRun?: ScheduledRun | undefined;
 };
 
 /**
@@ -140,4 +157,49 @@ export type BackupRecord = Message<"berth.v1.BackupRecord"> & {
  */
 export const BackupRecordSchema: GenMessage<BackupRecord> = /*@__PURE__*/
   messageDesc(file_berth_v1_backup_target, 2);
+
+/**
+ * Where a policy's schedule stands for one volume, or for the control plane.
+ *
+ * @generated from message berth.v1.ScheduledRun
+ */
+export type ScheduledRun = Message<"berth.v1.ScheduledRun"> & {
+  /**
+   * The scheduled time for which a run was last begun, and a digest of the settings that it ran with.
+   *
+   * @generated from field: string schedule_time = 1;
+   */
+  scheduleTime: string;
+
+  /**
+   * @generated from field: string digest = 2;
+   */
+  digest: string;
+
+  /**
+   * Since when a run has been due. Empty if none is.
+   *
+   * @generated from field: string due_time = 3;
+   */
+  dueTime: string;
+
+  /**
+   * How many tries the run has had without success, and when the last one began.
+   *
+   * @generated from field: int32 tries = 4;
+   */
+  tries: number;
+
+  /**
+   * @generated from field: string try_time = 5;
+   */
+  tryTime: string;
+};
+
+/**
+ * Describes the message berth.v1.ScheduledRun.
+ * Use `create(ScheduledRunSchema)` to create a new message.
+ */
+export const ScheduledRunSchema: GenMessage<ScheduledRun> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_target, 3);
 

@@ -52,7 +52,7 @@ function checkRequestHosts(container: Container, field: Field): void {
   }
 }
 
-function checkContainer(container: Container, field: Field): void {
+export function checkContainer(container: Container, field: Field): void {
   const context = container.securityContext;
   forbid(field.at('securityContext'), {
     privileged: context?.privileged,

@@ -41,6 +41,8 @@ export interface KindDefinition<Item extends AnyObject = AnyObject> {
 
   /** The roles that a tenant needs. Without one, that is for administrators alone. */
   readonly roles?: KindRoles;
+  /** Whether the object has commands run in pods, so that whoever writes it must also be allowed to `exec`. */
+  execsInPods?(object: Item): boolean;
   /** Which objects of a kind without namespaces a tenant sees. Left out, all. */
   visibleTo?(object: Item, scope: TenantScope): boolean;
   /** In place of `visibleTo`: a tenant sees the object while it has one of these namespaces. "*" stands for any tenant. */

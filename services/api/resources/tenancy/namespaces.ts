@@ -1,7 +1,7 @@
 import { create, isMessage } from '@bufbuild/protobuf';
 import { type Namespace, NamespaceSpecSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { TenantScope } from '../../../../gen/berth/v1/token_service_pb.ts';
-import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
+import { definitionOf, storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Draft, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { KUBECONFIG_NAMESPACE } from '../../../../libs/model/resources/kubeconfig-secret.ts';
@@ -62,6 +62,9 @@ export async function authorizeInNamespaces(
     stored.set(key, existing as Namespace | undefined);
     afterwards.set(key, object);
   }
-  await api.authorizeAll(caller, namespaced.map(accessTo), afterwards);
+  const execs = namespaced
+    .filter(({ kind, object }) => definitionOf(kind).execsInPods?.(object))
+    .map(({ key }) => access('create', 'pods/exec', { namespace: splitKey(key).namespace }));
+  await api.authorizeAll(caller, [...namespaced.map(accessTo), ...execs], afterwards);
   return { stored, afterwards };
 }

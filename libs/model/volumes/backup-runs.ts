@@ -1,0 +1,25 @@
+import { HookOrderSchema, HookReportSchema } from '../../../gen/berth/internal/v1/backup_hooks_pb.ts';
+import type { Backup, BackupHook, BackupSpec } from '../../../gen/berth/v1/backup_policy_pb.ts';
+import { metaOf } from '../resources/metadata.ts';
+
+/** On a VolumeSnapshot: the uid of the Backup that it was taken for. It is deleted once that Backup is over or gone. */
+export const BACKUP_LABEL = 'berth/backup';
+/** A Backup is recorded on all of its volumes in one transaction. */
+export const BACKUP_CLAIMS_MAX = 32;
+
+/** A disk step that starts a hook in a pod, or reports on the one under way. */
+export const HOOK_STEP = { handler: 'backup.hook', order: HookOrderSchema, report: HookReportSchema } as const;
+
+export const hookTimeoutSeconds = ({ timeoutSeconds }: BackupHook): number => timeoutSeconds || 60;
+
+export function hasHooks(spec: Pick<BackupSpec, 'beforeSnapshot' | 'afterSnapshot'> | undefined): boolean {
+  return Boolean(spec?.beforeSnapshot ?? spec?.afterSnapshot);
+}
+
+export function isBackupOver({ status }: Backup): boolean {
+  return status?.phase === 'Succeeded' || status?.phase === 'Failed';
+}
+
+export function claimNamespaceOf(backup: Backup): string {
+  return backup.spec?.claimNamespace || metaOf(backup).namespace;
+}
