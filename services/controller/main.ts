@@ -14,6 +14,7 @@ import {
 import { createRestoreHold } from '../../libs/transport/store/restores.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { startAutoscalerController } from './autoscaling/autoscaler-controller.ts';
+import { startBackupController } from './backups/backup-controller.ts';
 import { createCaches } from './caches.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
@@ -89,6 +90,7 @@ export async function start(
     const storage = createStorageContext(term, context, service);
     startVolumeController(term, storage);
     startPodClaims(term, storage);
+    startBackupController(term, storage);
     startNodeStorageSync(term, context);
     startDefaultClass(term, context);
     const drain = startDrain(term, startMoveController(term, storage, disruptions));

@@ -12,6 +12,7 @@ export const settings = {
     minMs: 10,
   }),
   moveGiveUpAfter: durationSetting('how long a move may keep failing', '60s'),
+  backupGiveUpAfter: durationSetting('how long a backup or a restore test waits for what is in its way', '5m'),
   eventTtl: durationSetting('how long an event is kept', '1h'),
   eventsMax: integerSetting('most events kept; the oldest go first', 10_000, 1_000_000),
   endedPodsMax: integerSetting('most ended pods kept; the oldest go first', 5_000, 1_000_000),

@@ -2,8 +2,9 @@
 
 import type { Backup, BackupHook, BackupPolicy, Retention } from '../../../gen/berth/v1/backup_policy_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
+import { admitBackupTarget } from './backup-targets.ts';
 import { checkName, checkOptionalName, nameForms } from './names.ts';
-import { checkNoNul, checkRange, isPresent } from './values.ts';
+import { checkNoNul, checkRange } from './values.ts';
 
 const HOOK_TIMEOUT_MAX_SECONDS = 3_600;
 /** Both hooks travel in one step. */
@@ -28,9 +29,9 @@ function checkRetention(retention: Retention, field: Field): void {
   }
 }
 
-export function checkBackupSettings(spec: NonNullable<(Backup | BackupPolicy)['spec']>, field: Field): void {
+export function admitBackupSettings(spec: NonNullable<(Backup | BackupPolicy)['spec']>, field: Field): void {
   const { target, retention, controlPlane } = spec;
-  isPresent(target, field.at('target'));
+  admitBackupTarget(target, field.at('target'));
   if (retention) checkRetention(retention, field.at('retention'));
   for (const name of ['beforeSnapshot', 'afterSnapshot'] as const)
     if (spec[name]) checkHook(spec[name], field.at(name));

@@ -38,7 +38,10 @@ export function describeProblem({ of, isOverdue, message }: BackupProblem): stri
 export function backupsOf({ status }: PersistentVolume): VolumeBackups {
   const records = status?.backups ?? [];
   const newest = (field: 'lastBackupTime' | 'lastRestoreTestTime'): string =>
-    records.reduce((time, record) => (record[field] > time ? record[field] : time), '');
+    records
+      .map((record) => record[field])
+      .sort()
+      .at(-1) ?? '';
   return {
     hasBackup: newest('lastBackupTime') !== '',
     lastBackupTime: newest('lastBackupTime'),

@@ -23,3 +23,8 @@ export function isBackupOver({ status }: Backup): boolean {
 export function claimNamespaceOf(backup: Backup): string {
   return backup.spec?.claimNamespace || metaOf(backup).namespace;
 }
+
+/** From when it begins until its result is recorded and its after-hook has run. */
+export function holdsClaims({ status }: Backup): boolean {
+  return status !== undefined && status.claims.length > 0 && (!status.recorded || status.hookedPods.length > 0);
+}

@@ -6,7 +6,8 @@ import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
 import { hasHooks } from '../../../model/volumes/backup-runs.ts';
-import { checkBackupSettings } from '../../admission/backups.ts';
+import { confineBackupTarget } from '../../admission/backup-targets.ts';
+import { admitBackupSettings } from '../../admission/backups.ts';
 import { checkContainer, isSystemPath, NOT_FOR_TENANTS } from '../../admission/confinement.ts';
 import { admitContainer } from '../../admission/container.ts';
 import { checkName, checkOptionalName, checkSelector, nameForms } from '../../admission/names.ts';
@@ -48,7 +49,7 @@ function admitPolicy(spec: BackupPolicySpec, field: Field): void {
   if (spec.timeZone !== '') checkTimeZone(spec.timeZone, field.at('timeZone'));
   checkSelector(spec.selector, field.at('selector'));
   checkSelector(spec.namespaceSelector, field.at('namespaceSelector'));
-  checkBackupSettings(spec, field);
+  admitBackupSettings(spec, field);
   if (spec.restoreTest) admitRestoreTest(spec.restoreTest, field.at('restoreTest'));
   if (spec.selector) return;
   if (spec.controlPlane === undefined || spec.namespaceSelector) {
@@ -59,6 +60,7 @@ function admitPolicy(spec: BackupPolicySpec, field: Field): void {
 }
 
 function confinePolicy({ object: { spec }, root }: Draft<BackupPolicy>, plan: Plan | undefined): void {
+  confineBackupTarget(spec?.target, root.at('spec.target'), plan);
   for (const name of ['namespaceSelector', 'controlPlane'] as const) {
     if (spec?.[name]) root.at('spec').at(name).refuse(NOT_FOR_TENANTS);
   }

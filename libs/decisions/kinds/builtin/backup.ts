@@ -5,8 +5,9 @@ import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
 import { markDeleted, removeObject } from '../../../model/resources/object-operations.ts';
-import { BACKUP_CLAIMS_MAX, claimNamespaceOf, hasHooks } from '../../../model/volumes/backup-runs.ts';
-import { checkBackupSettings } from '../../admission/backups.ts';
+import { BACKUP_CLAIMS_MAX, claimNamespaceOf, hasHooks, holdsClaims } from '../../../model/volumes/backup-runs.ts';
+import { confineBackupTarget } from '../../admission/backup-targets.ts';
+import { admitBackupSettings } from '../../admission/backups.ts';
 import { NOT_FOR_TENANTS } from '../../admission/confinement.ts';
 import { checkName, checkOptionalName, nameForms } from '../../admission/names.ts';
 import { createUniqueCheck } from '../../admission/values.ts';
@@ -17,7 +18,7 @@ const TENANT_BACKUPS_MAX = 100;
 
 function admitBackup(spec: BackupSpec, field: Field): void {
   const { claims, controlPlane } = spec;
-  checkBackupSettings(spec, field);
+  admitBackupSettings(spec, field);
   checkOptionalName(spec.claimNamespace, field.at('claimNamespace'), nameForms.label);
   checkOptionalName(spec.policy, field.at('policy'), nameForms.cronJob);
   const checkUnique = createUniqueCheck();
@@ -38,12 +39,12 @@ export const backupDefinition = defineKind(kinds.Backup, {
   admitInCluster: limitForTenants(kinds.Backup, TENANT_BACKUPS_MAX),
   immutable: ['spec'],
   needsCleanup: true,
-  // It stays until its after-hook has run. Force is the operator's word that the pod's node is gone for good.
-  delete: ({ object }, { force }) =>
-    force || !object.status?.hookedPods.length ? [removeObject(object)] : markDeleted(object),
+  // It stays until its work is stopped and its after-hook has run. Force is the operator's word that the pod's node is gone for good.
+  delete: ({ object }, { force }) => (force || !holdsClaims(object) ? [removeObject(object)] : markDeleted(object)),
   roles: TENANTS_WRITE,
   execsInPods: ({ spec }) => hasHooks(spec),
-  confine({ object, root }) {
+  confine({ object, root }, plan) {
+    confineBackupTarget(object.spec?.target, root.at('spec.target'), plan);
     if (claimNamespaceOf(object) !== metaOf(object).namespace) root.at('spec.claimNamespace').refuse(NOT_FOR_TENANTS);
     if (object.spec?.controlPlane) root.at('spec.controlPlane').refuse(NOT_FOR_TENANTS);
   },

@@ -11,6 +11,9 @@ const STEP_LIMITS = { timeoutSeconds: 20, expirySeconds: 3 };
 /** A step fails as Aborted until the node has received the state that it assumes, so that failure is retried. */
 const ABORTED_RETRY = { tries: 20, periodMs: 50 };
 
+/** A failure that the agent itself reported. Any other means that the step may not have reached it. */
+export class StepFailure extends BerthError {}
+
 /** Runs a disk step on a node, and resolves to its report. A failure is thrown with the code that the agent gave it. */
 export type RunDiskStep = <Order extends DescMessage, Report extends DescMessage>(
   node: string,
@@ -40,7 +43,7 @@ export function createDiskStepRunner({ commands, signal }: Term): RunDiskStep {
         throw new BerthError('Unimplemented', `the agent on ${node} is too old; upgrade it`);
       const code = codeOfFailure(outcome.value);
       if (code !== 'Aborted' || tries === ABORTED_RETRY.tries)
-        throw new BerthError(code, `${node}: ${outcome.value.message}`);
+        throw new StepFailure(code, `${node}: ${outcome.value.message}`);
       await sleep(ABORTED_RETRY.periodMs, signal);
     }
   };
