@@ -25,6 +25,7 @@ import {
 } from '../../libs/transport/service/service.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { bindClaim } from './claims/bind-claim.ts';
+import { type ChooseForClaim, createReplicaChooser } from './claims/replica-nodes.ts';
 import { chooseDestinations } from './moves/choose-destinations.ts';
 import type { settings } from './settings.ts';
 
@@ -47,22 +48,26 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const store = connectStore(context);
   const podSource = createLeaderChannel(context, 'pod-source');
   const scheduler = createLeaderChannel(context, 'scheduler-offer');
-  const { findNode } = createClient(ForecastService, scheduler);
+  const { findNode, findReplicaNode } = createClient(ForecastService, scheduler);
   const storage = createStorageCaches(store);
   const nodes = store.informer(kinds.Node);
-  const catchUp = (): Promise<void> => catchUpAll(storage);
-  const leader = createTermSlot<{ ledger: DiskLedger; allocate: AllocateDisk }>(ROLE);
+  const catchUp = async (): Promise<void> => void (await Promise.all([catchUpAll(storage), nodes.catchUp()]));
+  const leader = createTermSlot<{ ledger: DiskLedger; allocate: AllocateDisk; chooseReplicas: ChooseForClaim }>(ROLE);
 
   const server = createRpcServer(context);
   server.add(DiskService, servicesOnly(context), {
     bindClaim: (request) =>
       bindClaim(request, { ...leader.get(), catchUp, node: (name) => store.getObject(kinds.Node, name) }),
     async chooseDestinations(request) {
-      await Promise.all([catchUp(), nodes.catchUp()]);
+      await catchUp();
       const { ledger } = leader.get();
       return { destinations: await chooseDestinations(request, { ledger, nodes: nodes.items, findNode }) };
     },
-    chooseReplicaNode: () => ({ destination: { blocker: 'not built yet' } }),
+    // Only the scheduler knows the pods' rules, what each node runs, and the binds in flight.
+    async chooseReplicaNode({ group, leaving }) {
+      const { volumes, pods, absentPods, source } = group ?? {};
+      return { destination: (await findReplicaNode({ volumes, pods, absentPods, source, leaving })).destination };
+    },
   });
   const address = await server.listen(context.host, 0);
 
@@ -73,7 +78,8 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     setup(term) {
       const ledger = new DiskLedger();
       feedLedger(ledger, storage, { signal: term.signal });
-      leader.set(term, { ledger, allocate: createAllocator(podSource, term.fence) });
+      const chooseReplicas = createReplicaChooser(ledger, nodes, term.signal);
+      leader.set(term, { ledger, allocate: createAllocator(podSource, term.fence), chooseReplicas });
       reportPools(ledger, term.signal);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },

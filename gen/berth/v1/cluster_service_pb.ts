@@ -203,7 +203,8 @@ export const WhyResponseSchema: GenMessage<WhyResponse> = /*@__PURE__*/
 export type ReasonCount = Message<"berth.v1.ReasonCount"> & {
   /**
    * One of: pinned, not-offering, cordoned, node-selector, node-affinity, constraint, taint, runtime, resource,
-   * host-port, pod-affinity, pod-anti-affinity, topology-spread, claim, volume-node, storage; or fits. More may be added.
+   * host-port, pod-affinity, pod-anti-affinity, topology-spread, claim, volume-node, storage, replicas; or fits.
+   * More may be added.
    *
    * @generated from field: string reason = 1;
    */

@@ -2,7 +2,7 @@ import { VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import type { PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
 import { addToGroup, removeFromGroup } from '../../basics/collections/maps.ts';
 import { chargeFor, type DiskAllocation, diskAllocationOf } from '../../decisions/placement/disks/inventory.ts';
-import { claimsOfUser, DiskLedger, type DiskReservation } from '../../decisions/placement/disks/ledger.ts';
+import { claimsOfUser, DiskLedger } from '../../decisions/placement/disks/ledger.ts';
 import {
   type DiskUser,
   idOfClaim,
@@ -10,6 +10,7 @@ import {
   userOfClaim,
   type VolumeNeed,
 } from '../../decisions/placement/disks/request.ts';
+import type { DiskReservation } from '../../decisions/placement/disks/reservations.ts';
 import { fitDisks, type PoolChoice } from '../../decisions/placement/disks/search.ts';
 import { freeIn } from '../../decisions/placement/disks/space.ts';
 import type { StorageObject } from '../../decisions/placement/disks/storage-index.ts';

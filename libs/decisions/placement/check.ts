@@ -12,6 +12,7 @@ export type RejectionReason =
   | 'claim'
   | 'volume-node'
   | 'storage'
+  | 'replicas'
   | 'host-port'
   | 'pod-affinity'
   | 'pod-anti-affinity'
@@ -44,4 +45,11 @@ export interface NodeCheck<Subject> {
 export interface NodeFit {
   readonly node: string;
   readonly failures: readonly (CheckFailure & { readonly reason: RejectionReason })[];
+}
+
+/** A problem with a claim, which rules out every node. */
+export interface VolumeFault {
+  /** Follows "the pod cannot be placed because". */
+  readonly message: string;
+  readonly remedy: string;
 }

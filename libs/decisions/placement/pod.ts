@@ -31,6 +31,8 @@ export interface PlacementPod {
   readonly volumeAffinity?: readonly NodeSelector[];
   /** The pod is not bound yet. Capacity is held for it on its nominated node while its victims stop. */
   readonly isNominated?: boolean;
+  /** Once it is assigned, the nodes that are charged for the replicas of its new volumes. */
+  readonly replicaNodes?: readonly string[];
 }
 
 /** The state of a pod that has just been created. */

@@ -62,7 +62,9 @@ export class Scheduler {
     const old = before?.nodeState.node.name === node && !waited ? before.pod : undefined;
     const sameDemand = old?.spec === pod.spec && old.labels === pod.labels && old.priority === pod.priority;
     if (sameDemand && old.ready === pod.ready && old.terminating === pod.terminating) return;
-    this.state.place(pod, node);
+    // The pod's new volumes may not be stored yet, and until then their replicas stay charged where they were chosen.
+    const replicaNodes = old?.replicaNodes;
+    this.state.place(replicaNodes ? { ...pod, replicaNodes } : pod, node);
     this.noteChange(before === undefined || sameDemand ? 'sensitive' : 'all');
   }
 
@@ -140,7 +142,7 @@ export class Scheduler {
     const { state } = this;
     const wasNominated = state.remove(waiter.pod.uid) !== undefined;
     let assignment = assignFreeCapacity(state, waiter);
-    if (wasNominated && areNominationsValid(state, [waiter])) assignment ??= renewNomination(waiter);
+    if (wasNominated && areNominationsValid(state, [waiter])) assignment ??= renewNomination(state, waiter);
     if (this.preempting) assignment ??= assignByPreempting(state, waiter);
     return this.#conclude([waiter], assignment ? [assignment] : NONE);
   }
@@ -164,7 +166,8 @@ export class Scheduler {
       needed <= Math.min(members.length, GANG_MAX_MEMBERS)
         ? assignGang(this.state, members, { needed, preempting: this.preempting && !keepsNominations })
         : { assignments: [], possible: 0 };
-    const assignments = keepsNominations && found.length === 0 ? nominees.map(renewNomination) : found;
+    const assignments =
+      keepsNominations && found.length === 0 ? nominees.map((each) => renewNomination(this.state, each)) : found;
     const decision = this.#conclude(members, assignments);
     if (decision.binds.length > 0) this.queue.wake(group);
     if (assignments.length > 0) return decision;
@@ -184,7 +187,7 @@ export class Scheduler {
     let parked: ParkedGroup | undefined;
     for (const waiter of waiters) {
       const { pod, nominated } = waiter;
-      const { node = '', victims: outranked = NONE } = assignmentOf.get(pod.uid) ?? {};
+      const { pod: assigned = pod, node = '', victims: outranked = NONE } = assignmentOf.get(pod.uid) ?? {};
       const victims = outranked.filter((victim) => !this.#revokeNomination(victim));
       if (nominated !== '' && node !== nominated) this.noteChange();
       if (node !== '' && !mustWait) {
@@ -192,7 +195,7 @@ export class Scheduler {
         this.noteChange('sensitive');
         continue;
       }
-      if (node !== '') this.state.place({ ...pod, isNominated: true }, node);
+      if (node !== '') this.state.place({ ...assigned, isNominated: true }, node);
       if (node !== '' && (node !== nominated || victims.length > 0)) {
         preemptions.push({ pod, node, victims });
         this.noteChange('sensitive');

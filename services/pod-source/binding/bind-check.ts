@@ -6,6 +6,7 @@ import { LARGE_TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/oper
 import type { PodSourceContext } from '../context.ts';
 import { createDiskCapacity, type DiskCapacity, type DiskCharge } from './disk-capacity.ts';
 import { gangKeyOf, gangShortfall } from './gangs.ts';
+import { refusalOfReplicaNodes } from './new-replicas.ts';
 import { createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
 
 export interface RequestedBind {
@@ -15,6 +16,7 @@ export interface RequestedBind {
   readonly uid: string;
   readonly node: string;
   readonly binpack?: boolean;
+  readonly replicaNodes?: readonly string[];
 }
 
 export interface AcceptedBind {
@@ -73,14 +75,24 @@ function chargeWithDisks(member: AcceptedBind, group: readonly AcceptedBind[], {
     undo();
     return diskCharge;
   }
+  const failover = capacity.keep(diskCharge.toKeep);
+  if ('refusal' in failover) {
+    undo();
+    return failover;
+  }
   member.volumes = diskCharge.operations;
-  return { undo };
+  return {
+    undo() {
+      failover.undo();
+      undo();
+    },
+  };
 }
 
 function charge(member: AcceptedBind, group: readonly AcceptedBind[], accounts: Accounts): Charge {
   const { bind, pod } = member;
   const { context, capacity } = accounts;
-  const ruledOut = refusalOf(bind, pod, context);
+  const ruledOut = refusalOf(bind, pod, context) ?? refusalOfReplicaNodes(bind, context.nodes.items);
   if (ruledOut === undefined && usesDisks(pod.spec)) return chargeWithDisks(member, group, accounts);
   const refusal = ruledOut ?? capacity.take(bind.node, pod.spec);
   return refusal === undefined ? { undo: () => capacity.release(bind.node, pod.spec) } : { refusal };

@@ -69,7 +69,14 @@ export function serveBindRequests({ bus, writer }: PodSourceContext, committer: 
       const request = fromBinary(BindRequestSchema, message.data);
       if (request.term < latestTerm) return;
       latestTerm = request.term;
-      const binds = request.binds.map(({ key, uid, node, binpack }, index) => ({ index, key, uid, node, binpack }));
+      const binds = request.binds.map(({ key, uid, node, binpack, replicaNodes }, index) => ({
+        index,
+        key,
+        uid,
+        node,
+        binpack,
+        replicaNodes,
+      }));
       const refusals = binds.length > 0 ? await committer.bind(binds, request.term) : [];
       metrics.binds.inc({ outcome: 'accepted' }, binds.length - refusals.length);
       metrics.binds.inc({ outcome: 'refused' }, refusals.length);

@@ -1,14 +1,11 @@
 import { create } from '@bufbuild/protobuf';
-import type { DiskChange, OnNode } from '../../../gen/berth/internal/v1/binds_pb.ts';
-import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
-import type { Allocation } from '../../../gen/berth/v1/volume_pb.ts';
-import { AllocationSchema, VolumeCopySchema, VolumeSnapshotStatusSchema } from '../../../gen/berth/v1/volume_pb.ts';
-import type { CopyShape } from '../../../libs/decisions/placement/disks/copies.ts';
-import { fitCopies, shapeOfCopy } from '../../../libs/decisions/placement/disks/copies.ts';
+import type { DiskChange, NewVolume, OnNode } from '../../../gen/berth/internal/v1/binds_pb.ts';
+import { VolumeCopySchema, VolumeSnapshotStatusSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copies.ts';
 import { describeMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
+import { fitGrowthOfCopies, growsWith } from '../../../libs/decisions/placement/disks/growth.ts';
 import { chargeFor } from '../../../libs/decisions/placement/disks/inventory.ts';
-import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-capacity.ts';
-import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { movesByReplica } from '../../../libs/decisions/placement/disks/replicas.ts';
 import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -16,48 +13,32 @@ import { putObject, targetOf } from '../../../libs/model/resources/object-operat
 import { describeBytes, formatBytes } from '../../../libs/model/resources/quantity.ts';
 import { capacityBytes, requestedBytes } from '../../../libs/model/volumes/claims.ts';
 import { isShared, type VolumeType } from '../../../libs/model/volumes/classes.ts';
-import { movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
+import { copiesOf, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
 import { canEnterPool } from '../../../libs/model/volumes/moves.ts';
-import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { check } from '../../../libs/transport/store/operations.ts';
 import type { PodSourceContext } from '../context.ts';
+import { type Batch, type DiskChangeCheck, hold, keptOn, reserveCopy } from './disk-batch.ts';
+import { addReplicas, refusalOfReplicaNodes } from './new-replicas.ts';
 import { volumeOperations } from './new-volumes.ts';
-import { createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
-
-/** The reason for a refusal, or the change's writes. A change that is already stored has no writes. */
-type DiskChangeCheck = string | Transaction;
+import { createNodeCapacity } from './node-capacity.ts';
 
 type RequestedChange = Pick<DiskChange, 'change'>;
 
-interface Batch {
-  readonly ledger: DiskLedger;
-  readonly capacity: NodeCapacity;
-  readonly nodes: ReadonlyMap<string, Node>;
-  /** The holders of the batch's reservations, which are released after the check. */
-  readonly holders: string[];
-}
-
-/** Reserves space on the node for one more copy of a volume, or says why it does not fit. */
-function reserveCopy({ ledger, holders }: Batch, node: string, shape: CopyShape): Allocation | string {
-  const fit = fitCopies([shape], ledger.spaceOn(node));
-  if (typeof fit === 'string') return fit;
-  const { pool, bytes = 0 } = fit[0] ?? {};
-  const reserved = { node, type: shape.type, pool: pool?.name ?? '', bytes };
-  ledger.hold(shape.id, [{ ...reserved, id: shape.id }]);
-  holders.push(shape.id);
-  return create(AllocationSchema, { ...reserved, bytes: BigInt(bytes) });
-}
-
-function bindClaim({ key, node }: OnNode, { ledger, nodes, holders }: Batch): DiskChangeCheck {
+function bindClaim({ key, node, replicaNodes }: NewVolume, { ledger, nodes, holders }: Batch): DiskChangeCheck {
   if (!nodes.has(node)) return `there is no node ${node}`;
+  const ruledOut = refusalOfReplicaNodes({ node, replicaNodes }, nodes);
+  if (ruledOut) return ruledOut;
   const user = userOfClaim(key);
   holders.push(user.uid);
-  const { request, fit } = ledger.reserve(user, node, 'spread');
+  const { request, fit, replicaMisfit } = ledger.reserve(user, node, 'spread', { nodes: replicaNodes });
   if (!fit.fits) return request.fault?.message ?? describeMisfit(request, ledger.spaceOn(node), fit);
   if (request.volumes.length > 0) return [];
-  return volumeOperations(request, fit.choices, { node, storageIndex: ledger.storageIndex });
+  const target = { node, storageIndex: ledger.storageIndex, reservations: ledger.reservationsOf(user.uid) };
+  return replicaMisfit ?? volumeOperations(request, fit.choices, target);
 }
 
-function growClaim(key: string, { ledger }: Batch): DiskChangeCheck {
+function growClaim(key: string, batch: Batch): DiskChangeCheck {
+  const { ledger } = batch;
   const { storageIndex } = ledger;
   const claim = storageIndex.claims.get(key);
   const volume = claim && storageIndex.volumeOf(claim);
@@ -75,7 +56,15 @@ function growClaim(key: string, { ledger }: Batch): DiskChangeCheck {
   const lacking = ledger.spaceOn(node).growth.get(metaOf(volume).name);
   if (lacking) return `${node} is ${describeBytes(lacking)} short in ${where}`;
   const allocation = isShared(type) ? { ...spec.allocation, bytes: BigInt(chargeFor(type, target)) } : spec.allocation;
-  const grown = { ...volume, spec: { ...spec, allocation, capacity: { storage: formatBytes(target) } } };
+  const extras = copiesOf(spec).length > 0 ? fitGrowthOfCopies(volume, target, ledger) : [];
+  if (typeof extras === 'string') return extras;
+  hold(batch, extras);
+  const copies = spec.copies.map((copy) =>
+    copy.allocation && growsWith(volume, copy)
+      ? { ...copy, allocation: { ...copy.allocation, bytes: allocation.bytes } }
+      : copy,
+  );
+  const grown = { ...volume, spec: { ...spec, allocation, copies, capacity: { storage: formatBytes(target) } } };
   return [check(targetOf(claim)), putObject(grown)];
 }
 
@@ -113,17 +102,15 @@ function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
   if (spec.allocation.node === node && !canEnterPool(volume)) return `it is already on ${node}`;
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
   if (!nodes.has(node)) return `there is no node ${node}`;
+  if (movesByReplica(volume)) return addReplicas({ volumes: [key], node, isMove: true }, batch);
+  if (copiesOf(spec).length > 0) return 'its discarded replicas are still being wiped';
   const shape = shapeOfCopy(volume, ledger.storageIndex);
   const { allocation: primary, dataGeneration: generation } = spec;
   const isLocal = node === primary.node;
   const reserved = reserveCopy(batch, node, isLocal ? { ...shape, pool: primary.pool } : shape);
   if (typeof reserved === 'string') return reserved;
-  const keptFor = `${spec.claimRef?.namespace}/${volume.status?.keptRoom?.pod}`;
-  const shortage = isLocal ? undefined : capacity.keep(node, keptFor, amountsKeptBy(volume));
-  if (shortage) {
-    ledger.release(shape.id);
-    return shortage;
-  }
+  const kept = capacity.keep(isLocal ? [] : [keptOn(node, volume)]);
+  if ('refusal' in kept) return kept.refusal;
   const incoming = { allocation: reserved, role: 'Incoming', generation: isLocal ? generation : generation + 1 };
   const copies = [create(VolumeCopySchema, incoming)];
   // If a clone does not fit, the move uses rsync.
@@ -145,6 +132,8 @@ function checkChange({ change }: RequestedChange, batch: Batch): DiskChangeCheck
       return takeSnapshot(change.value, batch);
     case 'copyVolume':
       return copyVolume(change.value, batch);
+    case 'addReplicas':
+      return addReplicas(change.value, batch);
     default:
       return 'the change is empty, or of an unknown kind';
   }
@@ -155,7 +144,12 @@ export function checkDiskChanges(changes: readonly RequestedChange[], context: P
   const { disks: ledger, nodes } = context;
   const batch: Batch = { ledger, nodes: nodes.items, capacity: createNodeCapacity(context), holders: [] };
   try {
-    return changes.map((change) => checkChange(change, batch));
+    return changes.map((change) => {
+      const heldBefore = batch.holders.length;
+      const result = checkChange(change, batch);
+      if (typeof result === 'string') for (const holder of batch.holders.splice(heldBefore)) ledger.release(holder);
+      return result;
+    });
   } finally {
     for (const holder of batch.holders) ledger.release(holder);
   }

@@ -1,8 +1,9 @@
 import { create } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import { type PersistentVolume, PersistentVolumeSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import { type PersistentVolume, PersistentVolumeSchema, type VolumeCopy } from '../../../gen/berth/v1/volume_pb.ts';
 import type { DiskAllocation } from '../../../libs/decisions/placement/disks/inventory.ts';
-import type { DiskRequest, VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
+import { copiesNeeded, type DiskRequest, type VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
+import type { DiskReservation } from '../../../libs/decisions/placement/disks/reservations.ts';
 import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.ts';
 import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { capacityKeptFor, keepsCapacityForPod } from '../../../libs/model/pods/kept-capacity.ts';
@@ -12,13 +13,17 @@ import { putObject, targetOf } from '../../../libs/model/resources/object-operat
 import { formatBytes } from '../../../libs/model/resources/quantity.ts';
 import { inlineVolumeName, isEphemeral, volumeNameFor } from '../../../libs/model/volumes/claims.ts';
 import { FS_TYPE_PARAMETER } from '../../../libs/model/volumes/classes.ts';
+import { replicationFor } from '../../../libs/model/volumes/replication.ts';
 import { check } from '../../../libs/transport/store/operations.ts';
+import { cloneBeside, replicaEntries } from './new-replicas.ts';
 
 /** Where the volumes are wanted, and for which pod, if any. */
 interface VolumeTarget {
   readonly node: string;
   readonly pod?: PodRecord;
   readonly storageIndex: StorageIndex;
+  /** The new volumes' own, which say where their replicas go. */
+  readonly reservations: readonly DiskReservation[];
 }
 
 interface AllocatedNeed {
@@ -26,8 +31,23 @@ interface AllocatedNeed {
   readonly allocation: DiskAllocation;
 }
 
-function claimVolume({ need, allocation }: AllocatedNeed, { pod, storageIndex }: VolumeTarget): PersistentVolume {
-  const { claim, snapshot } = need;
+function copiesFor({ need, allocation }: AllocatedNeed, { reservations }: VolumeTarget): VolumeCopy[] {
+  if (copiesNeeded(need) === 1) return [];
+  const { replicas = [] } = reservations.find(({ id }) => id === need.id) ?? {};
+  const { bytes } = allocation;
+  return [cloneBeside(allocation, 1), ...replicas.flatMap((replica) => replicaEntries({ ...replica, bytes }, 1))];
+}
+
+/** New volumes join the group of their pod's other volumes, or else form one. */
+function groupFor({ volumes, needs }: DiskRequest): string {
+  const joined = volumes.map(({ spec }) => spec?.replication?.group).find(Boolean);
+  return joined ?? volumeNameFor(needs.find(({ replication }) => replication)?.id ?? '');
+}
+
+function claimVolume(allocated: AllocatedNeed, target: VolumeTarget, request: DiskRequest): PersistentVolume {
+  const { need, allocation } = allocated;
+  const { pod, storageIndex } = target;
+  const { claim, snapshot, replication } = need;
   const { namespace, name, uid } = metaOf(claim ?? {});
   const storageClass = storageIndex.classNamed(claim?.spec?.storageClassName);
   const source = snapshot && { ...metaOf(snapshot), ...snapshot.status };
@@ -46,6 +66,9 @@ function claimVolume({ need, allocation }: AllocatedNeed, { pod, storageIndex }:
       allocation: { ...allocation, bytes: BigInt(allocation.bytes) },
       dataGeneration: 1,
       fsType: source?.fsType || storageClass?.parameters[FS_TYPE_PARAMETER],
+      copies: copiesFor(allocated, target),
+      replication: replication && replicationFor(storageClass, replication.copies, groupFor(request)),
+      fromBackup: claim?.spec?.fromBackup,
       origin: source && {
         snapshot: { kind: 'VolumeSnapshot', namespace, name: source.name, uid: source.uid },
         node: source.allocation?.node,
@@ -86,7 +109,7 @@ export function volumeOperations(
   const placed = [
     ...choices.map(({ need, pool, bytes }) => ({
       need,
-      allocation: { node, type: pool.type, pool: pool.name, bytes },
+      allocation: { node, type: pool.type, pool: pool.name, bytes: copiesNeeded(need) > 1 ? need.bytes : bytes },
     })),
     ...request.inPlace.map((need) => {
       const { type = '', pool = '' } = need.snapshot?.status?.allocation ?? {};
@@ -99,6 +122,8 @@ export function volumeOperations(
   ];
   return [
     ...reliedOn.flatMap((object) => (object ? [check(targetOf(object))] : [])),
-    ...placed.map((each) => putObject(each.need.inline && pod ? inlineVolume(each, pod) : claimVolume(each, target))),
+    ...placed.map((each) =>
+      putObject(each.need.inline && pod ? inlineVolume(each, pod) : claimVolume(each, target, request)),
+    ),
   ];
 }

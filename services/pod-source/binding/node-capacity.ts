@@ -5,6 +5,13 @@ import { HeldPorts } from '../../../libs/model/pods/host-ports.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import type { PodSourceContext } from '../context.ts';
 
+export interface CapacityToKeep {
+  readonly node: string;
+  /** "namespace/name". */
+  readonly pod: string;
+  readonly amounts: Amounts;
+}
+
 /** The nodes' free CPU, memory and ports while one batch is checked. It starts from what is committed. */
 export interface NodeCapacity {
   /** Charges the pod, or says why it does not fit. In a resize, `current` is the spec that is already charged. */
@@ -12,8 +19,8 @@ export interface NodeCapacity {
   release(node: string, spec: PodSpec): void;
   /** Frees the capacity that the node keeps for a pod that is returning. With `sign` -1, keeps it again. */
   unkeep(node: string, kept: Amounts, sign?: 1 | -1): void;
-  /** Keeps capacity for a pod whose volume is moving to the node, or says why the node cannot. */
-  keep(node: string, pod: string, amounts: Amounts): string | undefined;
+  /** Keeps each amount on its node, for a pod that may move or fail over there; or keeps none, and says why. */
+  keep(all: readonly CapacityToKeep[]): { refusal: string } | { undo(): void };
 }
 
 interface Account {
@@ -92,15 +99,30 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
       const account = accountOf(node);
       if (account) add(account.free, kept, sign);
     },
-    keep(node, pod, amounts) {
-      const account = accountOf(node);
-      if (account === undefined) return `${node} has made no offer`;
-      if (account.keptFor.has(pod)) return undefined;
-      const [short] = [...amounts].find(([resource, amount]) => amount > (account.free.get(resource) ?? 0)) ?? [];
-      if (short) return `${node} has too little ${short} free for ${pod}`;
-      add(account.free, amounts, -1);
-      account.keptFor.add(pod);
-      return undefined;
+    keep(all) {
+      const kept: (CapacityToKeep & { account: Account })[] = [];
+      function undo(): void {
+        for (const { account, pod, amounts } of kept) {
+          add(account.free, amounts, 1);
+          account.keptFor.delete(pod);
+        }
+      }
+      for (const each of all) {
+        const { node, pod, amounts } = each;
+        const account = accountOf(node);
+        if (account && !account.keptFor.has(pod)) {
+          add(account.free, amounts, -1);
+          account.keptFor.add(pod);
+          kept.push({ ...each, account });
+        }
+        const short = [...amounts].find(
+          ([resource, amount]) => amount > 0 && (account?.free.get(resource) ?? 0) < 0,
+        )?.[0];
+        if (account && short === undefined) continue;
+        undo();
+        return { refusal: account ? `${node} has too little ${short} free for ${pod}` : `${node} has made no offer` };
+      }
+      return { undo };
     },
   };
 }

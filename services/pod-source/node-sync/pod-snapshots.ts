@@ -6,6 +6,7 @@ import { PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
+import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { isFinal, isMirror, type PodRecord, statusKey } from '../../../libs/model/pods/pod-record.ts';
 import { MESSAGE_MAX_BYTES } from '../../../libs/transport/bus/bus.ts';
@@ -13,6 +14,7 @@ import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import type { PodSourceContext } from '../context.ts';
 import { buildChain, type EnvOverlay, type PodFilter, runFilters } from './filter-chain.ts';
+import { endpointsOf, peersOf } from './peers.ts';
 import { createRegistry, type PodRegistry, type RegistryEvent, registeredFilter } from './pod-registry.ts';
 
 const NODES_PER_YIELD = 100;
@@ -89,7 +91,8 @@ export function startPodSnapshots(context: PodSourceContext, options: Options): 
   function build(node: string): MessageInitShape<typeof PodSnapshotSchema> {
     const accepted = runFilters(sources.get(node)?.chain ?? [], [...pods.onNode(node).values()]);
     const data = { volumes: [...storageIndex.volumesOn(node)], volumeSnapshots: [...storageIndex.snapshotsOn(node)] };
-    return { term: term.id, revision, epochStart, entries: entriesOf(accepted), ...data };
+    const peers = endpointsOf(peersOf(node, storageIndex), storage.inventories.items);
+    return { term: term.id, revision, epochStart, entries: entriesOf(accepted), ...data, peers };
   }
 
   function send(node: string): void {
@@ -116,6 +119,10 @@ export function startPodSnapshots(context: PodSourceContext, options: Options): 
       for (const object of [previous, next]) if (object) nodesOf(object).forEach(noteChange);
     }, term.signal);
   }
+  storage.inventories.onChange((node, next, previous) => {
+    const [endpoint, before] = [next?.status?.transfer, previous?.status?.transfer];
+    if (!(endpoint && before && sameMessage(endpoint, before))) peersOf(node, storageIndex).forEach(noteChange);
+  }, term.signal);
   for (const node of offers.offers.keys()) resend(node);
   offers.onOffer(({ node, applied }) => {
     if (applied.term < term.id || applied.revision < (sources.get(node)?.changedAt ?? 0n)) resend(node);

@@ -1,7 +1,9 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type {
+  DestinationSchema,
   FindNodeRequest,
   FindNodeResponseSchema,
+  FindReplicaNodeRequest,
   ForecastDrainRequest,
   ForecastDrainResponseSchema,
 } from '../../../gen/berth/internal/v1/forecast_pb.ts';
@@ -12,6 +14,7 @@ import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/place
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
 import { firstNodeFor, whileRelocated } from '../../../libs/decisions/placement/preview/relocation.ts';
+import { chooseGroupReplica } from '../../../libs/decisions/placement/replicas/group-replica.ts';
 import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
 import { inSlices } from './forecast.ts';
 
@@ -20,13 +23,21 @@ function readPods(keys: readonly string[], { caches, sync }: ClusterScheduler): 
   return keys.flatMap((key) => caches.pods.pods.get(key) ?? []).map(sync.describe);
 }
 
+function podsOfGroup(
+  group: Pick<FindNodeRequest, 'pods' | 'absentPods'>,
+  scheduling: ClusterScheduler,
+): PlacementPod[] {
+  const priorities = prioritiesFrom(scheduling.caches.priorityClasses.items.values());
+  return [...readPods(group.pods, scheduling), ...group.absentPods.map((pod) => fromManifest(pod, priorities))];
+}
+
 function readRelocations(given: FindNodeRequest['relocations'], scheduling: ClusterScheduler): Assignment[] {
   return given.flatMap(({ pod: key, node }) => readPods([key], scheduling).map((pod) => ({ pod, node })));
 }
 
 /** Why copies of the volumes would not fit beside the binds in flight to the node, which only the scheduler knows. */
 function diskShortageOn(node: string, volumes: readonly string[], ledger: DiskLedger): string | undefined {
-  if ([...ledger.reservationsOn(node)].length === 0) return undefined;
+  if (ledger.reservedOn(node).length === 0) return undefined;
   const fit = fitCopies(missingCopies(volumes, node, ledger.storageIndex), ledger.spaceOn(node));
   return typeof fit === 'string' ? fit : undefined;
 }
@@ -37,14 +48,25 @@ export function findNode(
   scheduling: ClusterScheduler,
 ): MessageInitShape<typeof FindNodeResponseSchema> {
   const { state } = scheduling.scheduler;
-  const priorities = prioritiesFrom(scheduling.caches.priorityClasses.items.values());
-  const absent = request.absentPods.map((pod) => fromManifest(pod, priorities));
-  const pods = [...readPods(request.pods, scheduling), ...absent];
+  const pods = podsOfGroup(request, scheduling);
   const relocations = readRelocations(request.relocations, scheduling);
   const shortages = request.nodes.map((node) => diskShortageOn(node, request.volumes, state.disks));
   const nodes = request.nodes.filter((_, index) => shortages[index] === undefined);
   const found = whileRelocated(state, relocations, () => firstNodeFor(state, pods, nodes));
   return 'node' in found ? found : { objections: [...found.objections, ...shortages.flatMap((each) => each ?? [])] };
+}
+
+export function findReplicaNode(
+  request: FindReplicaNodeRequest,
+  scheduling: ClusterScheduler,
+): MessageInitShape<typeof DestinationSchema> {
+  const { state } = scheduling.scheduler;
+  const { source: primary, leaving } = request;
+  const stored = state.disks.storageIndex.volumes;
+  const gone = request.volumes.find((name) => !stored.has(name));
+  if (gone !== undefined) return { blocker: `there is no volume ${gone}` };
+  const volumes = request.volumes.flatMap((name) => stored.get(name) ?? []);
+  return chooseGroupReplica(state, { volumes, pods: podsOfGroup(request, scheduling), primary, leaving });
 }
 
 export async function forecastDrain(

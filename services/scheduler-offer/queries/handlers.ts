@@ -3,13 +3,13 @@ import { ForecastService } from '../../../gen/berth/internal/v1/forecast_pb.ts';
 import type { NodeOfferSchema } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import { ClusterService } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { formatAmount } from '../../../libs/decisions/placement/explain/node-fit.ts';
+import { formatAmount } from '../../../libs/decisions/placement/explain/shortage.ts';
 import { freeOn } from '../../../libs/decisions/placement/state/node-state.ts';
 import { unwrap } from '../../../libs/model/resources/kinds.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import type { TermSlot } from '../../../libs/transport/service/service.ts';
 import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
-import { findNode, forecastDrain } from './drains-and-moves.ts';
+import { findNode, findReplicaNode, forecastDrain } from './drains-and-moves.ts';
 import { forecast } from './forecast.ts';
 
 import { why } from './why.ts';
@@ -60,5 +60,6 @@ export function serveQueries(
     }),
     forecastDrain: async (request, { signal }) => forecastDrain(request, await caughtUp(), signal),
     findNode: async (request) => findNode(request, await caughtUp()),
+    findReplicaNode: async (request) => ({ destination: findReplicaNode(request, await caughtUp()) }),
   });
 }

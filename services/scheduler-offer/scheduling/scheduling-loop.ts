@@ -43,6 +43,7 @@ function bytesOf(assignments: readonly Assignment[]): number {
   for (const { pod, node, victims = [] } of assignments) {
     for (const { key, uid } of [pod, ...victims]) bytes += key.length + uid.length + REFERENCE_OVERHEAD_BYTES;
     bytes += node.length + (usesDisks(pod.spec) ? DISKS_BYTES : 0);
+    if (pod.replicaNodes) bytes += pod.replicaNodes.join().length + REFERENCE_OVERHEAD_BYTES;
   }
   return bytes;
 }
@@ -65,6 +66,7 @@ export async function runSchedulingLoop(options: LoopOptions, signal: AbortSigna
         uid: pod.uid,
         node,
         binpack: scheduler.state.strategyFor(pod) === 'binpack',
+        replicaNodes: pod.replicaNodes?.slice(),
       })),
       preemptions: preemptions.map(({ pod, node, victims }) => ({
         pod: reference(pod),

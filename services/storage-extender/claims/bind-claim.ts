@@ -3,11 +3,13 @@ import type { BindClaimRequest, BindClaimResponseSchema } from '../../../gen/ber
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { replicaCountOf } from '../../../libs/decisions/placement/disks/replicas.ts';
 import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import { rawScore, scoreDisks } from '../../../libs/decisions/placement/disks/score.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { AllocateDisk } from '../../../libs/model/volumes/allocator.ts';
+import type { ChooseForClaim } from './replica-nodes.ts';
 
 const POLICY = { strategy: 'spread', antiAffinity: {} } as const;
 const TRIES_MAX = 3;
@@ -15,8 +17,20 @@ const TRIES_MAX = 3;
 interface BindDependencies {
   readonly ledger: DiskLedger;
   readonly allocate: AllocateDisk;
+  readonly chooseReplicas: ChooseForClaim;
   node(name: string): Promise<Node | undefined>;
   catchUp(): Promise<void>;
+}
+
+interface Placement {
+  readonly node: string;
+  readonly replicaNodes: string[];
+}
+
+function describeAsk(key: string, ledger: DiskLedger): string {
+  const { needs, needsRestic } = ledger.requestOf(userOfClaim(key));
+  const room = replicaCountOf(needs) > 0 ? `can replicate and has room for twice ${key}` : `has room for ${key}`;
+  return needsRestic ? `has restic and ${room}` : room;
 }
 
 function isOpen(node: Node | undefined): boolean {
@@ -38,16 +52,24 @@ function rankNodes(key: string, ledger: DiskLedger): string[] {
   return scored.sort((a, b) => b.score - a.score || (a.node < b.node ? -1 : 1)).map(({ node }) => node);
 }
 
-/** Reserves the claim's space on the best open node, so that claims bound at the same time go elsewhere. */
-async function reserveBest(key: string, excluded: Set<string>, dependencies: BindDependencies): Promise<string> {
+/** Reserves the claim's space on the node and for its replicas, so that claims bound at the same time go elsewhere. */
+function reserveOn(node: string, key: string, { ledger, chooseReplicas }: BindDependencies): Placement {
+  const user = userOfClaim(key);
+  ledger.release(user.uid);
+  const replicaNodes = chooseReplicas(ledger.requestOf(user), node);
+  ledger.reserve(user, node, POLICY.strategy, { nodes: replicaNodes });
+  return { node, replicaNodes };
+}
+
+async function reserveBest(key: string, excluded: Set<string>, dependencies: BindDependencies): Promise<Placement> {
   const { ledger } = dependencies;
   const user = userOfClaim(key);
   for (;;) {
     const node = rankNodes(key, ledger).find((each) => !excluded.has(each));
-    if (node === undefined) refuse(`no node that is ready and open to pods has room for ${key}`);
+    if (node === undefined) refuse(`no node that is ready and open to pods ${describeAsk(key, ledger)}`);
     excluded.add(node);
     ledger.reserve(user, node, POLICY.strategy);
-    if (isOpen(await dependencies.node(node))) return node;
+    if (isOpen(await dependencies.node(node))) return reserveOn(node, key, dependencies);
     ledger.release(user.uid);
   }
 }
@@ -71,8 +93,8 @@ export async function bindClaim(
   await catchUp();
   for (let tries = 1; node !== '' || stored() === undefined; tries++) {
     try {
-      const value = { key, node: node || (await reserveBest(key, excluded, dependencies)) };
-      const refusal = await allocate({ case: 'bindClaim', value });
+      const placement = node ? reserveOn(node, key, dependencies) : await reserveBest(key, excluded, dependencies);
+      const refusal = await allocate({ case: 'bindClaim', value: { key, ...placement } });
       await catchUp();
       if (refusal === undefined) break;
       if (node !== '' || tries === TRIES_MAX) refuse(refusal);

@@ -18,6 +18,8 @@ const MESSAGES: Readonly<Record<DiskReason, string>> = {
   NoVolumeGroup: 'the node lacks the volume group',
   InsufficientLVM: 'too little free space in volume groups',
   NoDirectory: 'the node lacks the directory',
+  NoReplication: 'node cannot replicate volumes',
+  NoRestic: 'node cannot restore backups',
   InsufficientDirectory: 'too little free space in directories',
   InsufficientMountPoints: 'too few free mount points of that size',
   InsufficientDevices: 'too few free devices of that size',

@@ -4,11 +4,8 @@ import type { DestinationSchema, ForecastService } from '../../../gen/berth/inte
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import { fitCopies, missingCopies } from '../../../libs/decisions/placement/disks/copies.ts';
-import {
-  type DiskLedger,
-  type DiskReservation,
-  reservationsFor,
-} from '../../../libs/decisions/placement/disks/ledger.ts';
+import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { type DiskReservation, reservationsFor } from '../../../libs/decisions/placement/disks/reservations.ts';
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
@@ -64,9 +61,7 @@ function whyStuck({ source, destination }: VolumeGroup, { nodes, ledger }: Depen
 function fitOn(node: string, group: VolumeGroup, ledger: DiskLedger, charges: PlannedCharges): Candidate | string {
   const { storageIndex } = ledger;
   const charged = charges.disks.get(node);
-  const space = charged
-    ? spaceOn(node, storageIndex, [...ledger.reservationsOn(node), ...charged])
-    : ledger.spaceOn(node);
+  const space = charged ? spaceOn(node, storageIndex, [...ledger.reservedOn(node), ...charged]) : ledger.spaceOn(node);
   const shapes = missingCopies(group.volumes, node, storageIndex);
   const choices = fitCopies(shapes, space);
   if (typeof choices === 'string') return choices;

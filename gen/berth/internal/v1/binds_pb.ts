@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/binds.proto.
  */
 export const file_berth_internal_v1_binds: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9iaW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiYQoPQWxsb2NhdGVSZXF1ZXN0Ei4KB2NoYW5nZXMYASADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5EaXNrQ2hhbmdlEh4KBWZlbmNlGAIgASgLMg8uYmVydGgudjEuRmVuY2Ui4AEKCkRpc2tDaGFuZ2USLwoKYmluZF9jbGFpbRgBIAEoCzIZLmJlcnRoLmludGVybmFsLnYxLk9uTm9kZUgAEhQKCmdyb3dfY2xhaW0YAiABKAlIABIXCg10YWtlX3NuYXBzaG90GAMgASgJSAASMAoLY29weV92b2x1bWUYBCABKAsyGS5iZXJ0aC5pbnRlcm5hbC52MS5Pbk5vZGVIABI2CgxhZGRfcmVwbGljYXMYBSABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5OZXdSZXBsaWNhc0gAQggKBmNoYW5nZSIsCgtOZXdSZXBsaWNhcxIPCgd2b2x1bWVzGAEgAygJEgwKBG5vZGUYAiABKAkiIwoGT25Ob2RlEgsKA2tleRgBIAEoCRIMCgRub2RlGAIgASgJIkAKEEFsbG9jYXRlUmVzcG9uc2USLAoIcmVmdXNhbHMYASADKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5SZWZ1c2FsIm0KDVJlc2l6ZVJlcXVlc3QSKwoEcG9kcxgBIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZWRQb2QSDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIkwKClJlc2l6ZWRQb2QSKQoDcG9kGAEgASgLMhwuYmVydGguaW50ZXJuYWwudjEuU3RvcmVkUG9kEhMKC2lmX3JldmlzaW9uGAIgASgEIj4KDlJlc2l6ZVJlc3BvbnNlEiwKCHJlZnVzYWxzGAEgAygLMhouYmVydGguaW50ZXJuYWwudjEuUmVmdXNhbCKmAQoLQmluZFJlcXVlc3QSDAoEdGVybRgBIAEoBBImCgViaW5kcxgCIAMoCzIXLmJlcnRoLmludGVybmFsLnYxLkJpbmQSLQoIdW5wbGFjZWQYAyADKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5VbnBsYWNlZBIyCgtwcmVlbXB0aW9ucxgEIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlByZWVtcHRpb24iKAoMUG9kUmVmZXJlbmNlEgsKA2tleRgBIAEoCRILCgN1aWQYAiABKAkiVgoEQmluZBILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJEgwKBG5vZGUYAyABKAkSDwoHYmlucGFjaxgEIAEoCBIVCg1yZXBsaWNhX25vZGVzGAUgAygJIkoKCFVucGxhY2VkEi0KBHBvZHMYASADKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2USDwoHbWVzc2FnZRgCIAEoCSJ6CgpQcmVlbXB0aW9uEiwKA3BvZBgBIAEoCzIfLmJlcnRoLmludGVybmFsLnYxLlBvZFJlZmVyZW5jZRIMCgRub2RlGAIgASgJEjAKB3ZpY3RpbXMYAyADKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2UiOQoJQmluZFJlcGx5EiwKCHJlZnVzYWxzGAEgAygLMhouYmVydGguaW50ZXJuYWwudjEuUmVmdXNhbCIoCgdSZWZ1c2FsEg0KBWluZGV4GAEgASgNEg4KBnJlYXNvbhgCIAEoCTK1AQoPQ2FwYWNpdHlTZXJ2aWNlEk0KBlJlc2l6ZRIgLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZVJlcXVlc3QaIS5iZXJ0aC5pbnRlcm5hbC52MS5SZXNpemVSZXNwb25zZRJTCghBbGxvY2F0ZRIiLmJlcnRoLmludGVybmFsLnYxLkFsbG9jYXRlUmVxdWVzdBojLmJlcnRoLmludGVybmFsLnYxLkFsbG9jYXRlUmVzcG9uc2ViBnByb3RvMw", [file_berth_internal_v1_stored, file_berth_v1_lease_service]);
+  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9iaW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiYQoPQWxsb2NhdGVSZXF1ZXN0Ei4KB2NoYW5nZXMYASADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5EaXNrQ2hhbmdlEh4KBWZlbmNlGAIgASgLMg8uYmVydGgudjEuRmVuY2Ui4wEKCkRpc2tDaGFuZ2USMgoKYmluZF9jbGFpbRgBIAEoCzIcLmJlcnRoLmludGVybmFsLnYxLk5ld1ZvbHVtZUgAEhQKCmdyb3dfY2xhaW0YAiABKAlIABIXCg10YWtlX3NuYXBzaG90GAMgASgJSAASMAoLY29weV92b2x1bWUYBCABKAsyGS5iZXJ0aC5pbnRlcm5hbC52MS5Pbk5vZGVIABI2CgxhZGRfcmVwbGljYXMYBSABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5OZXdSZXBsaWNhc0gAQggKBmNoYW5nZSI9CglOZXdWb2x1bWUSCwoDa2V5GAEgASgJEgwKBG5vZGUYAiABKAkSFQoNcmVwbGljYV9ub2RlcxgDIAMoCSIsCgtOZXdSZXBsaWNhcxIPCgd2b2x1bWVzGAEgAygJEgwKBG5vZGUYAiABKAkiIwoGT25Ob2RlEgsKA2tleRgBIAEoCRIMCgRub2RlGAIgASgJIkAKEEFsbG9jYXRlUmVzcG9uc2USLAoIcmVmdXNhbHMYASADKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5SZWZ1c2FsIm0KDVJlc2l6ZVJlcXVlc3QSKwoEcG9kcxgBIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZWRQb2QSDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIkwKClJlc2l6ZWRQb2QSKQoDcG9kGAEgASgLMhwuYmVydGguaW50ZXJuYWwudjEuU3RvcmVkUG9kEhMKC2lmX3JldmlzaW9uGAIgASgEIj4KDlJlc2l6ZVJlc3BvbnNlEiwKCHJlZnVzYWxzGAEgAygLMhouYmVydGguaW50ZXJuYWwudjEuUmVmdXNhbCKmAQoLQmluZFJlcXVlc3QSDAoEdGVybRgBIAEoBBImCgViaW5kcxgCIAMoCzIXLmJlcnRoLmludGVybmFsLnYxLkJpbmQSLQoIdW5wbGFjZWQYAyADKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5VbnBsYWNlZBIyCgtwcmVlbXB0aW9ucxgEIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlByZWVtcHRpb24iKAoMUG9kUmVmZXJlbmNlEgsKA2tleRgBIAEoCRILCgN1aWQYAiABKAkiVgoEQmluZBILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJEgwKBG5vZGUYAyABKAkSDwoHYmlucGFjaxgEIAEoCBIVCg1yZXBsaWNhX25vZGVzGAUgAygJIkoKCFVucGxhY2VkEi0KBHBvZHMYASADKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2USDwoHbWVzc2FnZRgCIAEoCSJ6CgpQcmVlbXB0aW9uEiwKA3BvZBgBIAEoCzIfLmJlcnRoLmludGVybmFsLnYxLlBvZFJlZmVyZW5jZRIMCgRub2RlGAIgASgJEjAKB3ZpY3RpbXMYAyADKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2UiOQoJQmluZFJlcGx5EiwKCHJlZnVzYWxzGAEgAygLMhouYmVydGguaW50ZXJuYWwudjEuUmVmdXNhbCIoCgdSZWZ1c2FsEg0KBWluZGV4GAEgASgNEg4KBnJlYXNvbhgCIAEoCTK1AQoPQ2FwYWNpdHlTZXJ2aWNlEk0KBlJlc2l6ZRIgLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZVJlcXVlc3QaIS5iZXJ0aC5pbnRlcm5hbC52MS5SZXNpemVSZXNwb25zZRJTCghBbGxvY2F0ZRIiLmJlcnRoLmludGVybmFsLnYxLkFsbG9jYXRlUmVxdWVzdBojLmJlcnRoLmludGVybmFsLnYxLkFsbG9jYXRlUmVzcG9uc2ViBnByb3RvMw", [file_berth_internal_v1_stored, file_berth_v1_lease_service]);
 
 /**
  * @generated from message berth.internal.v1.AllocateRequest
@@ -51,9 +51,9 @@ export type DiskChange = Message<"berth.internal.v1.DiskChange"> & {
     /**
      * Makes the volume of a claim ("namespace/name") that no pod is waiting for.
      *
-     * @generated from field: berth.internal.v1.OnNode bind_claim = 1;
+     * @generated from field: berth.internal.v1.NewVolume bind_claim = 1;
      */
-    value: OnNode;
+    value: NewVolume;
     case: "bindClaim";
   } | {
     /**
@@ -99,6 +99,35 @@ export const DiskChangeSchema: GenMessage<DiskChange> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_binds, 1);
 
 /**
+ * @generated from message berth.internal.v1.NewVolume
+ */
+export type NewVolume = Message<"berth.internal.v1.NewVolume"> & {
+  /**
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * @generated from field: string node = 2;
+   */
+  node: string;
+
+  /**
+   * As in a Bind.
+   *
+   * @generated from field: repeated string replica_nodes = 3;
+   */
+  replicaNodes: string[];
+};
+
+/**
+ * Describes the message berth.internal.v1.NewVolume.
+ * Use `create(NewVolumeSchema)` to create a new message.
+ */
+export const NewVolumeSchema: GenMessage<NewVolume> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 2);
+
+/**
  * @generated from message berth.internal.v1.NewReplicas
  */
 export type NewReplicas = Message<"berth.internal.v1.NewReplicas"> & {
@@ -118,7 +147,7 @@ export type NewReplicas = Message<"berth.internal.v1.NewReplicas"> & {
  * Use `create(NewReplicasSchema)` to create a new message.
  */
 export const NewReplicasSchema: GenMessage<NewReplicas> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 2);
+  messageDesc(file_berth_internal_v1_binds, 3);
 
 /**
  * @generated from message berth.internal.v1.OnNode
@@ -140,7 +169,7 @@ export type OnNode = Message<"berth.internal.v1.OnNode"> & {
  * Use `create(OnNodeSchema)` to create a new message.
  */
 export const OnNodeSchema: GenMessage<OnNode> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 3);
+  messageDesc(file_berth_internal_v1_binds, 4);
 
 /**
  * @generated from message berth.internal.v1.AllocateResponse
@@ -157,7 +186,7 @@ export type AllocateResponse = Message<"berth.internal.v1.AllocateResponse"> & {
  * Use `create(AllocateResponseSchema)` to create a new message.
  */
 export const AllocateResponseSchema: GenMessage<AllocateResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 4);
+  messageDesc(file_berth_internal_v1_binds, 5);
 
 /**
  * @generated from message berth.internal.v1.ResizeRequest
@@ -186,7 +215,7 @@ export type ResizeRequest = Message<"berth.internal.v1.ResizeRequest"> & {
  * Use `create(ResizeRequestSchema)` to create a new message.
  */
 export const ResizeRequestSchema: GenMessage<ResizeRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 5);
+  messageDesc(file_berth_internal_v1_binds, 6);
 
 /**
  * @generated from message berth.internal.v1.ResizedPod
@@ -210,7 +239,7 @@ export type ResizedPod = Message<"berth.internal.v1.ResizedPod"> & {
  * Use `create(ResizedPodSchema)` to create a new message.
  */
 export const ResizedPodSchema: GenMessage<ResizedPod> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 6);
+  messageDesc(file_berth_internal_v1_binds, 7);
 
 /**
  * @generated from message berth.internal.v1.ResizeResponse
@@ -227,7 +256,7 @@ export type ResizeResponse = Message<"berth.internal.v1.ResizeResponse"> & {
  * Use `create(ResizeResponseSchema)` to create a new message.
  */
 export const ResizeResponseSchema: GenMessage<ResizeResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 7);
+  messageDesc(file_berth_internal_v1_binds, 8);
 
 /**
  * On berth.binds.<cluster>, as a request. Sending one again is harmless.
@@ -263,7 +292,7 @@ export type BindRequest = Message<"berth.internal.v1.BindRequest"> & {
  * Use `create(BindRequestSchema)` to create a new message.
  */
 export const BindRequestSchema: GenMessage<BindRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 8);
+  messageDesc(file_berth_internal_v1_binds, 9);
 
 /**
  * @generated from message berth.internal.v1.PodReference
@@ -287,7 +316,7 @@ export type PodReference = Message<"berth.internal.v1.PodReference"> & {
  * Use `create(PodReferenceSchema)` to create a new message.
  */
 export const PodReferenceSchema: GenMessage<PodReference> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 9);
+  messageDesc(file_berth_internal_v1_binds, 10);
 
 /**
  * @generated from message berth.internal.v1.Bind
@@ -328,7 +357,7 @@ export type Bind = Message<"berth.internal.v1.Bind"> & {
  * Use `create(BindSchema)` to create a new message.
  */
 export const BindSchema: GenMessage<Bind> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 10);
+  messageDesc(file_berth_internal_v1_binds, 11);
 
 /**
  * Pods that wait, and the reason they share.
@@ -352,7 +381,7 @@ export type Unplaced = Message<"berth.internal.v1.Unplaced"> & {
  * Use `create(UnplacedSchema)` to create a new message.
  */
 export const UnplacedSchema: GenMessage<Unplaced> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 11);
+  messageDesc(file_berth_internal_v1_binds, 12);
 
 /**
  * Stop the victims so that the pod can take their place.
@@ -381,7 +410,7 @@ export type Preemption = Message<"berth.internal.v1.Preemption"> & {
  * Use `create(PreemptionSchema)` to create a new message.
  */
 export const PreemptionSchema: GenMessage<Preemption> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 12);
+  messageDesc(file_berth_internal_v1_binds, 13);
 
 /**
  * @generated from message berth.internal.v1.BindReply
@@ -400,7 +429,7 @@ export type BindReply = Message<"berth.internal.v1.BindReply"> & {
  * Use `create(BindReplySchema)` to create a new message.
  */
 export const BindReplySchema: GenMessage<BindReply> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 13);
+  messageDesc(file_berth_internal_v1_binds, 14);
 
 /**
  * @generated from message berth.internal.v1.Refusal
@@ -424,7 +453,7 @@ export type Refusal = Message<"berth.internal.v1.Refusal"> & {
  * Use `create(RefusalSchema)` to create a new message.
  */
 export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 14);
+  messageDesc(file_berth_internal_v1_binds, 15);
 
 /**
  * Served by pod-source, the only service that commits a node's capacity.

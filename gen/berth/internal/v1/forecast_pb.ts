@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/forecast.proto.
  */
 export const file_berth_internal_v1_forecast: GenFile = /*@__PURE__*/
-  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS9mb3JlY2FzdC5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiOAoPRm9yZWNhc3RSZXF1ZXN0EiUKCXJlc291cmNlcxgBIAMoCzISLmJlcnRoLnYxLlJlc291cmNlIjgKEEZvcmVjYXN0UmVzcG9uc2USJAoIZm9yZWNhc3QYASABKAsyEi5iZXJ0aC52MS5Gb3JlY2FzdCInCgpSZWxvY2F0aW9uEgsKA3BvZBgBIAEoCRIMCgRub2RlGAIgASgJImYKFEZvcmVjYXN0RHJhaW5SZXF1ZXN0EgwKBG5vZGUYASABKAkSDAoEcG9kcxgCIAMoCRIyCgtyZWxvY2F0aW9ucxgDIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlJlbG9jYXRpb24ivgEKFUZvcmVjYXN0RHJhaW5SZXNwb25zZRJQCgxkZXN0aW5hdGlvbnMYASADKAsyOi5iZXJ0aC5pbnRlcm5hbC52MS5Gb3JlY2FzdERyYWluUmVzcG9uc2UuRGVzdGluYXRpb25zRW50cnkaUwoRRGVzdGluYXRpb25zRW50cnkSCwoDa2V5GAEgASgJEi0KBXZhbHVlGAIgASgLMh4uYmVydGguaW50ZXJuYWwudjEuRGVzdGluYXRpb246AjgBIiwKC0Rlc3RpbmF0aW9uEgwKBG5vZGUYASABKAkSDwoHYmxvY2tlchgCIAEoCSKXAQoPRmluZE5vZGVSZXF1ZXN0EgwKBHBvZHMYASADKAkSIgoLYWJzZW50X3BvZHMYAiADKAsyDS5iZXJ0aC52MS5Qb2QSDQoFbm9kZXMYAyADKAkSMgoLcmVsb2NhdGlvbnMYBCADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5SZWxvY2F0aW9uEg8KB3ZvbHVtZXMYBSADKAkiNAoQRmluZE5vZGVSZXNwb25zZRIMCgRub2RlGAEgASgJEhIKCm9iamVjdGlvbnMYAiADKAkynwIKD0ZvcmVjYXN0U2VydmljZRJTCghGb3JlY2FzdBIiLmJlcnRoLmludGVybmFsLnYxLkZvcmVjYXN0UmVxdWVzdBojLmJlcnRoLmludGVybmFsLnYxLkZvcmVjYXN0UmVzcG9uc2USYgoNRm9yZWNhc3REcmFpbhInLmJlcnRoLmludGVybmFsLnYxLkZvcmVjYXN0RHJhaW5SZXF1ZXN0GiguYmVydGguaW50ZXJuYWwudjEuRm9yZWNhc3REcmFpblJlc3BvbnNlElMKCEZpbmROb2RlEiIuYmVydGguaW50ZXJuYWwudjEuRmluZE5vZGVSZXF1ZXN0GiMuYmVydGguaW50ZXJuYWwudjEuRmluZE5vZGVSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_cluster_service, file_berth_v1_pod, file_berth_v1_resource]);
+  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS9mb3JlY2FzdC5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiOAoPRm9yZWNhc3RSZXF1ZXN0EiUKCXJlc291cmNlcxgBIAMoCzISLmJlcnRoLnYxLlJlc291cmNlIjgKEEZvcmVjYXN0UmVzcG9uc2USJAoIZm9yZWNhc3QYASABKAsyEi5iZXJ0aC52MS5Gb3JlY2FzdCInCgpSZWxvY2F0aW9uEgsKA3BvZBgBIAEoCRIMCgRub2RlGAIgASgJImYKFEZvcmVjYXN0RHJhaW5SZXF1ZXN0EgwKBG5vZGUYASABKAkSDAoEcG9kcxgCIAMoCRIyCgtyZWxvY2F0aW9ucxgDIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlJlbG9jYXRpb24ivgEKFUZvcmVjYXN0RHJhaW5SZXNwb25zZRJQCgxkZXN0aW5hdGlvbnMYASADKAsyOi5iZXJ0aC5pbnRlcm5hbC52MS5Gb3JlY2FzdERyYWluUmVzcG9uc2UuRGVzdGluYXRpb25zRW50cnkaUwoRRGVzdGluYXRpb25zRW50cnkSCwoDa2V5GAEgASgJEi0KBXZhbHVlGAIgASgLMh4uYmVydGguaW50ZXJuYWwudjEuRGVzdGluYXRpb246AjgBIiwKC0Rlc3RpbmF0aW9uEgwKBG5vZGUYASABKAkSDwoHYmxvY2tlchgCIAEoCSKXAQoPRmluZE5vZGVSZXF1ZXN0EgwKBHBvZHMYASADKAkSIgoLYWJzZW50X3BvZHMYAiADKAsyDS5iZXJ0aC52MS5Qb2QSDQoFbm9kZXMYAyADKAkSMgoLcmVsb2NhdGlvbnMYBCADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5SZWxvY2F0aW9uEg8KB3ZvbHVtZXMYBSADKAkiNAoQRmluZE5vZGVSZXNwb25zZRIMCgRub2RlGAEgASgJEhIKCm9iamVjdGlvbnMYAiADKAkifAoWRmluZFJlcGxpY2FOb2RlUmVxdWVzdBIPCgd2b2x1bWVzGAEgAygJEgwKBHBvZHMYAiADKAkSIgoLYWJzZW50X3BvZHMYAyADKAsyDS5iZXJ0aC52MS5Qb2QSDgoGc291cmNlGAQgASgJEg8KB2xlYXZpbmcYBSADKAkiTgoXRmluZFJlcGxpY2FOb2RlUmVzcG9uc2USMwoLZGVzdGluYXRpb24YASABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5EZXN0aW5hdGlvbjKJAwoPRm9yZWNhc3RTZXJ2aWNlElMKCEZvcmVjYXN0EiIuYmVydGguaW50ZXJuYWwudjEuRm9yZWNhc3RSZXF1ZXN0GiMuYmVydGguaW50ZXJuYWwudjEuRm9yZWNhc3RSZXNwb25zZRJiCg1Gb3JlY2FzdERyYWluEicuYmVydGguaW50ZXJuYWwudjEuRm9yZWNhc3REcmFpblJlcXVlc3QaKC5iZXJ0aC5pbnRlcm5hbC52MS5Gb3JlY2FzdERyYWluUmVzcG9uc2USUwoIRmluZE5vZGUSIi5iZXJ0aC5pbnRlcm5hbC52MS5GaW5kTm9kZVJlcXVlc3QaIy5iZXJ0aC5pbnRlcm5hbC52MS5GaW5kTm9kZVJlc3BvbnNlEmgKD0ZpbmRSZXBsaWNhTm9kZRIpLmJlcnRoLmludGVybmFsLnYxLkZpbmRSZXBsaWNhTm9kZVJlcXVlc3QaKi5iZXJ0aC5pbnRlcm5hbC52MS5GaW5kUmVwbGljYU5vZGVSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_cluster_service, file_berth_v1_pod, file_berth_v1_resource]);
 
 /**
  * @generated from message berth.internal.v1.ForecastRequest
@@ -224,6 +224,66 @@ export const FindNodeResponseSchema: GenMessage<FindNodeResponse> = /*@__PURE__*
   messageDesc(file_berth_internal_v1_forecast, 7);
 
 /**
+ * @generated from message berth.internal.v1.FindReplicaNodeRequest
+ */
+export type FindReplicaNodeRequest = Message<"berth.internal.v1.FindReplicaNodeRequest"> & {
+  /**
+   * @generated from field: repeated string volumes = 1;
+   */
+  volumes: string[];
+
+  /**
+   * The node must be one that these may run on. As in a FindNodeRequest.
+   *
+   * @generated from field: repeated string pods = 2;
+   */
+  pods: string[];
+
+  /**
+   * @generated from field: repeated berth.v1.Pod absent_pods = 3;
+   */
+  absentPods: Pod[];
+
+  /**
+   * The primary copies' node.
+   *
+   * @generated from field: string source = 4;
+   */
+  source: string;
+
+  /**
+   * Nodes whose copies are to go. They are not chosen, and do not count when copies are spread.
+   *
+   * @generated from field: repeated string leaving = 5;
+   */
+  leaving: string[];
+};
+
+/**
+ * Describes the message berth.internal.v1.FindReplicaNodeRequest.
+ * Use `create(FindReplicaNodeRequestSchema)` to create a new message.
+ */
+export const FindReplicaNodeRequestSchema: GenMessage<FindReplicaNodeRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_forecast, 8);
+
+/**
+ * @generated from message berth.internal.v1.FindReplicaNodeResponse
+ */
+export type FindReplicaNodeResponse = Message<"berth.internal.v1.FindReplicaNodeResponse"> & {
+  /**
+   * @generated from field: berth.internal.v1.Destination destination = 1;
+   */
+  destination?: Destination | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.FindReplicaNodeResponse.
+ * Use `create(FindReplicaNodeResponseSchema)` to create a new message.
+ */
+export const FindReplicaNodeResponseSchema: GenMessage<FindReplicaNodeResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_forecast, 9);
+
+/**
  * Served by scheduler-offer: what placement would do. No call changes anything.
  *
  * @generated from service berth.internal.v1.ForecastService
@@ -258,6 +318,16 @@ export const ForecastService: GenService<{
     methodKind: "unary";
     input: typeof FindNodeRequestSchema;
     output: typeof FindNodeResponseSchema;
+  },
+  /**
+   * For storage-extender: the node for one more replica of some volumes.
+   *
+   * @generated from rpc berth.internal.v1.ForecastService.FindReplicaNode
+   */
+  findReplicaNode: {
+    methodKind: "unary";
+    input: typeof FindReplicaNodeRequestSchema;
+    output: typeof FindReplicaNodeResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_internal_v1_forecast, 0);

@@ -1,8 +1,9 @@
 // Assigns pods to nodes and charges them to the cluster state: on free capacity, by preemption, or as a gang.
 import { demandOf } from '../../../model/pods/demand.ts';
-import { fitsNow, isEligible, requirementsOf } from '../constraints/requirements.ts';
+import { fitsNow, isEligible, type PodRequirements, requirementsOf } from '../constraints/requirements.ts';
 import { gangOf, type PlacementPod } from '../pod.ts';
 import { chooseNode } from '../ranking/choose-node.ts';
+import { chooseReplicaNodes } from '../replicas/pod-replicas.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
 import { BY_GANG } from '../state/pod-counters.ts';
 import { findVictims } from './preemption.ts';
@@ -21,6 +22,15 @@ export interface Assignment {
   readonly victims?: readonly PlacementPod[];
 }
 
+function withReplicaNodes(
+  state: ClusterState,
+  pod: PlacementPod,
+  node: string,
+  { replicas }: PodRequirements,
+): PlacementPod {
+  return replicas ? { ...pod, replicaNodes: chooseReplicaNodes(state, replicas, node) } : pod;
+}
+
 export function assignFreeCapacity(state: ClusterState, { pod, nominated }: PendingPod): Assignment | undefined {
   const preferred = state.nodes.get(nominated);
   const requirements = requirementsOf(state, pod);
@@ -29,8 +39,10 @@ export function assignFreeCapacity(state: ClusterState, { pod, nominated }: Pend
       ? preferred
       : chooseNode(state, pod);
   if (nodeState === undefined) return undefined;
-  state.place(pod, nodeState.node.name);
-  return { pod, node: nodeState.node.name };
+  const node = nodeState.node.name;
+  const assigned = withReplicaNodes(state, pod, node, requirements);
+  state.place(assigned, node);
+  return { pod: assigned, node };
 }
 
 /** Whether pods of lower priority than `pod` are still stopping on the node. */
@@ -51,8 +63,8 @@ export function areNominationsValid(state: ClusterState, nominees: readonly Pend
   return nominees.every(isUsable) && nominees.some(({ pod, nominated }) => awaitsVictims(state, pod, nominated));
 }
 
-export function renewNomination({ pod, nominated }: PendingPod): Assignment {
-  return { pod, node: nominated, victims: [] };
+export function renewNomination(state: ClusterState, { pod, nominated }: PendingPod): Assignment {
+  return { pod: withReplicaNodes(state, pod, nominated, requirementsOf(state, pod)), node: nominated, victims: [] };
 }
 
 /** The pod is charged at once, on top of its victims, so that no other pod takes the capacity that they free. */
@@ -61,8 +73,9 @@ export function assignByPreempting(state: ClusterState, { pod, nominated }: Pend
   if (candidate === undefined) return undefined;
   const node = candidate.nodeState.node.name;
   for (const victim of candidate.victims) state.place({ ...victim, terminating: true }, node);
-  state.place(pod, node);
-  return { pod, node, victims: candidate.victims };
+  const assigned = withReplicaNodes(state, pod, node, requirementsOf(state, pod));
+  state.place(assigned, node);
+  return { pod: assigned, node, victims: candidate.victims };
 }
 
 function release(state: ClusterState, assignments: readonly Assignment[]): void {

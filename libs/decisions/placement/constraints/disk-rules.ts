@@ -1,8 +1,9 @@
 import type { Amounts } from '../../../model/pods/demand.ts';
-import type { NodeCheck } from '../check.ts';
+import type { NodeCheck, VolumeFault } from '../check.ts';
 import { explainMisfit } from '../disks/explain-misfit.ts';
 import { totalOf } from '../disks/kept-capacity.ts';
-import { type DiskRequest, signatureOf, type VolumeFault } from '../disks/request.ts';
+import { replicaCountOf, replicaNodesOf } from '../disks/replicas.ts';
+import { type DiskRequest, signatureOf } from '../disks/request.ts';
 import { rawScore, scoreDisks } from '../disks/score.ts';
 import { type DiskFit, type DiskReason, fitDisks, SHORTAGE_OF } from '../disks/search.ts';
 import type { NodeSpace } from '../disks/space.ts';
@@ -36,7 +37,12 @@ export function diskRequirementsOf(state: ClusterState, pod: PlacementPod): Disk
     const excess = (nodeState?.used.get(resource) ?? 0) - (nodeState?.node.allocatable.get(resource) ?? 0);
     kept.set(resource, amount - Math.max(0, excess));
   }
-  return { id: `${state.strategyFor(pod)} ${[...kept].join()} ${signatureOf(request)}`, request, volumeNode, kept };
+  let id = `${state.strategyFor(pod)} ${[...kept].join()} ${signatureOf(request)}`;
+  // New replicas go beside those of the pod's other volumes, whose nodes may keep capacity for this very pod.
+  if (request.volumes.length > 0 && replicaCountOf(request.needs) > 0) {
+    id += `;${pod.key} ${request.volumes.flatMap(replicaNodesOf).join()}`;
+  }
+  return { id, request, volumeNode, kept };
 }
 
 export function lessKept(amounts: Amounts, kept: Amounts): Amounts {
@@ -117,6 +123,8 @@ export function diskRules(state: ClusterState, pod: PlacementPod, { id, request 
   }
   return {
     rules: [
+      ...(replicaCountOf(request.needs) > 0 ? [ruleAgainst(['NoReplication'], 'unable to replicate')] : []),
+      ...(request.needsRestic ? [ruleAgainst(['NoRestic'], 'without restic')] : []),
       ruleAgainst(LACKS, 'without the kind of storage it needs'),
       ruleAgainst(SHORTAGES, 'with too little free storage'),
     ],

@@ -1,10 +1,11 @@
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { type Demand, demandOf } from '../../../model/pods/demand.ts';
-import { ISOLATED_PROCESS } from '../../../model/tenants/namespaces.ts';
 import { usesDisks } from '../../../model/volumes/claims.ts';
 import type { NodeCheck } from '../check.ts';
 import type { PlacementNode } from '../node.ts';
 import { isDaemon, type PlacementPod, type PlacementStrategy, workloadOf } from '../pod.ts';
+import { type PodReplicas, podReplicasOf } from '../replicas/pod-replicas.ts';
+import { replicaRule } from '../replicas/replica-rule.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import { hasCapacity, type NodeState } from '../state/node-state.ts';
 import { affinityRules } from './affinity-rules.ts';
@@ -17,8 +18,8 @@ import {
   diskRules,
   lessKept,
 } from './disk-rules.ts';
-import { eligibilityChecks, pinCheck, volumeAffinityCheck } from './eligibility.ts';
-import { podNetworkChecks } from './pod-network.ts';
+import { pinCheck, volumeAffinityCheck } from './eligibility.ts';
+import { OFFERING, runnableChecks, UNCORDONED } from './node-checks.ts';
 import type { PlacementRule, Preference, RuleSet } from './rule.ts';
 import { replicasApart, spreadRules } from './spread-rules.ts';
 import { toleratesCordon } from './taints.ts';
@@ -36,40 +37,13 @@ export interface PodRequirements {
   /** Undefined for a pod without claims. */
   readonly disks: DiskRequirements | undefined;
   readonly diskScore: DiskRules['score'];
+  /** Undefined unless one of the pod's new volumes has replicas. */
+  readonly replicas: PodReplicas | undefined;
   readonly strategy: PlacementStrategy;
   /** The checks that depend on the node alone. */
   readonly checks: readonly NodeCheck<PlacementNode>[];
   readonly rules: readonly PlacementRule[];
   readonly preferences: readonly Preference[];
-}
-
-const OFFERING: NodeCheck<PlacementNode> = {
-  reason: 'not-offering',
-  summary: 'not making offers',
-  admits: (node) => node.offering,
-  explain: ({ name }) => ({ detail: 'has made no recent offer', remedy: `bring back the agent on ${name}` }),
-};
-
-const UNCORDONED: NodeCheck<PlacementNode> = {
-  reason: 'cordoned',
-  summary: 'cordoned',
-  admits: (node) => !node.cordoned,
-  explain: ({ name }) => ({ detail: 'is cordoned', remedy: `run "berth node uncordon ${name}"` }),
-};
-
-const ISOLATING: NodeCheck<PlacementNode> = {
-  reason: 'runtime',
-  summary: "unable to isolate a tenant's host process",
-  admits: (node) => node.runtimes.includes(ISOLATED_PROCESS),
-  explain: ({ name }) => ({
-    detail: "cannot give a tenant's host process a user and a view of its own",
-    remedy: `give every container an image, or run the agent on ${name} as root on Linux`,
-    nodeRemedy: `run the agent on ${name} as root on Linux`,
-  }),
-};
-
-function needsIsolating(state: ClusterState, { namespace, spec }: PlacementPod): boolean {
-  return state.isTenant(namespace) && [...spec.initContainers, ...spec.containers].some(({ image }) => image === '');
 }
 
 export function ignoresCordon(pod: PlacementPod): boolean {
@@ -92,6 +66,7 @@ function compile(state: ClusterState, pod: PlacementPod, disks: DiskRequirements
   const whole = demandOf(pod.spec);
   const demand = disks?.kept.size ? { ...whole, amounts: lessKept(whole.amounts, disks.kept) } : whole;
   const storage = disks && diskRules(state, pod, disks);
+  const replicas = disks && podReplicasOf(state, pod, disks.request);
   // In Kubernetes a pod with a nodeName bypasses the scheduler, so these rules do not apply to it.
   const affinity = pod.spec.nodeName ? NO_RULES : affinityRules(state, pod);
   const spread = pod.spec.nodeName ? NO_RULES : spreadRules(state, pod);
@@ -102,15 +77,14 @@ function compile(state: ClusterState, pod: PlacementPod, disks: DiskRequirements
     demand,
     disks,
     diskScore: storage?.score,
+    replicas,
     strategy,
     checks: [
       ...(pod.requiredNode ? [pinCheck(pod.requiredNode)] : []),
       ...(disks ? diskChecks(state, disks) : []),
       OFFERING,
       ...(ignoresCordon(pod) ? [] : [UNCORDONED]),
-      ...eligibilityChecks(pod.spec),
-      ...(needsIsolating(state, pod) ? [ISOLATING] : []),
-      ...podNetworkChecks(state, pod),
+      ...runnableChecks(state, pod),
       ...(pod.volumeAffinity ?? []).map(volumeAffinityCheck),
     ],
     rules: [
@@ -119,6 +93,7 @@ function compile(state: ClusterState, pod: PlacementPod, disks: DiskRequirements
       ...affinity.rules,
       ...spread.rules,
       ...(storage?.rules ?? []),
+      ...(replicas ? [replicaRule(state, replicas)] : []),
     ],
     preferences: [...affinity.preferences, ...spread.preferences, ...apart],
   };

@@ -19,6 +19,11 @@ export interface DiskInventory {
   readonly spdk: boolean;
   /** The node's agent can be either end of a move. */
   readonly transfers?: boolean;
+  /** Its Directory volumes go in a pool, so it can send and hold replicas. */
+  readonly replicates?: boolean;
+  readonly hasRestic?: boolean;
+  /** By name, what is wrong with each program or right that its agent lacks. */
+  readonly lacks?: Readonly<Record<string, string>>;
 }
 
 /** Space that is taken in one pool. */
@@ -58,6 +63,9 @@ export function inventoryOf({ spec, status }: NodeLocalStorage): DiskInventory {
   return {
     spdk: Boolean(spec?.spdkConfig?.deviceType),
     transfers: status?.transfer !== undefined,
+    replicates: status?.replicates,
+    hasRestic: status?.hasRestic,
+    lacks: status?.lacks,
     pools: [
       ...usable(all?.volumeGroups, offered?.volumeGroups).map((each) => pool('LVM', each.name, each.allocatable)),
       ...usable(all?.directories, offered?.directories).map((each) => pool('Directory', each.name, each.allocatable)),

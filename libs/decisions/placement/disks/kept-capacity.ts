@@ -1,7 +1,9 @@
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { getOrAdd } from '../../../basics/collections/maps.ts';
-import type { Amounts } from '../../../model/pods/demand.ts';
+import { type Amounts, demandOf } from '../../../model/pods/demand.ts';
 import { parseAmount } from '../../../model/resources/quantity.ts';
+import { copyOn } from '../../../model/volumes/copies.ts';
+import type { PlacementPod } from '../pod.ts';
 import { holderOf } from './storage-index.ts';
 
 /** CPU, memory and other resources kept for a stopped pod, which must return to the node that has its volumes. */
@@ -17,6 +19,18 @@ export const NOTHING_KEPT: readonly KeptCapacity[] = [];
 export function amountsKeptBy({ status }: PersistentVolume): Amounts {
   const requests = Object.entries(status?.keptRoom?.requests ?? {});
   return new Map(requests.map(([resource, text]) => [resource, parseAmount(resource, text)]));
+}
+
+/** What the pod's new volumes will keep once they are stored. A pod that runs to completion is not coming back. */
+export function capacityToKeepFor({ key, spec }: Pick<PlacementPod, 'key' | 'spec'>): KeptCapacity | undefined {
+  return spec.restartPolicy === 'Always' ? { pod: key, claims: [], amounts: demandOf(spec).amounts } : undefined;
+}
+
+/** Whether the volume's pod may have to start on this node, which has a copy, with no one there to make room for it. */
+export function keepsCapacityOn(node: string, { spec }: PersistentVolume): boolean {
+  if (spec?.allocation === undefined || spec.allocation.node === node) return true;
+  if (copyOn(spec, node, 'Incoming', 'Superseded')) return true;
+  return spec.replication?.failover === 'Automatic' && copyOn(spec, node, 'Replica') !== undefined;
 }
 
 /** What a node's volumes keep. Each pod counts once, and not while a pod on the node uses any of its claims. */

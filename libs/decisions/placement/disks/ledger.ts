@@ -1,9 +1,11 @@
 import { addToGroup, getOrAdd, removeFromGroup } from '../../../basics/collections/maps.ts';
 import { splitKey } from '../../../model/resources/metadata.ts';
 import { claimKeysOf } from '../../../model/volumes/claims.ts';
+import type { VolumeFault } from '../check.ts';
 import type { PlacementStrategy } from '../pod.ts';
 import type { DiskAllocation } from './inventory.ts';
-import { type KeptCapacity, keptCapacityOf, NOTHING_KEPT } from './kept-capacity.ts';
+import { type KeptCapacity, keepsCapacityOn, keptCapacityOf, NOTHING_KEPT } from './kept-capacity.ts';
+import { fitReplicas, type ReplicaPlan, replicaCountOf } from './replicas.ts';
 import {
   type DiskRequest,
   type DiskRequestContext,
@@ -11,24 +13,20 @@ import {
   idOfClaim,
   idOfInline,
   readRequest,
-  type VolumeFault,
 } from './request.ts';
-import { type DiskFit, fitDisks, type PoolChoice } from './search.ts';
+import { type DiskReservation, Reservations, reservationsFor } from './reservations.ts';
+import { type DiskFit, fitDisks } from './search.ts';
 import { type NodeSpace, spaceOn } from './space.ts';
 import { holderOf, StorageIndex, type StorageObject } from './storage-index.ts';
 
-export type LedgerOptions = Partial<Pick<DiskRequestContext, 'allowsForeignVolumes' | 'assumesClaimsExist'>>;
+export type LedgerOptions = Partial<Omit<DiskRequestContext, 'storageIndex' | 'reservedOn'>>;
 
-/** Space reserved for a volume that is not stored yet. */
-export interface DiskReservation extends DiskAllocation {
-  /** The id of the VolumeNeed. */
-  readonly id: string;
-}
-
-interface SharedReservation {
-  readonly reservation: DiskReservation;
-  /** Pods that share a claim share its reservation, which lasts until all have released it. */
-  readonly holders: Set<string>;
+export interface Reserved {
+  readonly request: DiskRequest;
+  /** On the pod's own node. */
+  readonly fit: DiskFit;
+  /** Why a replica does not fit on its node. */
+  readonly replicaMisfit?: string;
 }
 
 interface Occupant {
@@ -37,10 +35,6 @@ interface Occupant {
   readonly node: string;
   readonly terminating: boolean;
   readonly claims: readonly string[];
-}
-
-export function reservationsFor(node: string, choices: readonly PoolChoice[]): DiskReservation[] {
-  return choices.map(({ need, pool, bytes }) => ({ id: need.id, node, type: pool.type, pool: pool.name, bytes }));
 }
 
 export function claimsOfUser({ key, uid, spec }: DiskUser): string[] {
@@ -54,18 +48,22 @@ export class DiskLedger {
   /** Called when what a node has free, or keeps for absent pods, may have changed. */
   onNodeChange: (node: string) => void = () => {};
   readonly #context: DiskRequestContext;
-  readonly #reservations = new Map<string, SharedReservation>();
-  readonly #reservationsByNode = new Map<string, Set<DiskReservation>>();
-  readonly #heldBy = new Map<string, Set<SharedReservation>>();
+  readonly #reservations = new Reservations((node) => this.#invalidate([node]));
   readonly #occupants = new Map<string, Occupant>();
   readonly #occupantsOf = new Map<string, Set<Occupant>>();
   readonly #spaces = new Map<string, NodeSpace>();
 
   constructor(options: LedgerOptions = {}) {
-    const { allowsForeignVolumes = false, assumesClaimsExist = false } = options;
+    const { allowsForeignVolumes = false, assumesClaimsExist = false, keepsReplicas = !allowsForeignVolumes } = options;
     this.options = options;
-    const reservedOn = (id: string): string | undefined => this.#reservations.get(id)?.reservation.node;
-    this.#context = { storageIndex: this.storageIndex, allowsForeignVolumes, assumesClaimsExist, reservedOn };
+    const reservedOn = (id: string): string | undefined => this.#reservations.get(id)?.node;
+    this.#context = {
+      storageIndex: this.storageIndex,
+      allowsForeignVolumes,
+      assumesClaimsExist,
+      keepsReplicas,
+      reservedOn,
+    };
   }
 
   /** Adds or replaces an object. A volume takes the place of its reservation. */
@@ -73,18 +71,18 @@ export class DiskLedger {
     if (object.$typeName === 'berth.v1.PersistentVolume') {
       const { claimRef: { uid = '' } = {}, podVolume } = object.spec ?? {};
       const holder = holderOf(object);
-      if (holder !== undefined) this.#drop(podVolume ? idOfInline(uid, podVolume) : uid || holder);
+      if (holder !== undefined) this.#reservations.drop(podVolume ? idOfInline(uid, podVolume) : uid || holder);
     }
     this.#invalidate(this.storageIndex.apply(object));
   }
 
   delete(object: StorageObject): void {
-    if (object.$typeName === 'berth.v1.PersistentVolumeClaim') this.#drop(idOfClaim(object));
+    if (object.$typeName === 'berth.v1.PersistentVolumeClaim') this.#reservations.drop(idOfClaim(object));
     this.#invalidate(this.storageIndex.apply(object, { gone: true }));
   }
 
   spaceOn(node: string): NodeSpace {
-    const derive = (): NodeSpace => spaceOn(node, this.storageIndex, this.reservationsOn(node));
+    const derive = (): NodeSpace => spaceOn(node, this.storageIndex, this.reservedOn(node));
     return this.storageIndex.inventories.has(node) ? getOrAdd(this.#spaces, node, derive) : derive();
   }
 
@@ -95,47 +93,47 @@ export class DiskLedger {
   }
 
   /**
-   * Reserves space for all of a pod's new volumes on one node, replacing its earlier reservations. If the volumes do
-   * not fit, nothing changes. Repeating the call for the same node gives the same allocations.
+   * Reserves space for all of a pod's new volumes on one node, and for their replicas on others, replacing its earlier
+   * reservations. If any do not fit, nothing changes. Repeating the call for the same node gives the same allocations.
    */
-  reserve(pod: DiskUser, node: string, strategy: PlacementStrategy): { request: DiskRequest; fit: DiskFit } {
+  reserve(pod: DiskUser, node: string, strategy: PlacementStrategy, replicaPlan?: ReplicaPlan): Reserved {
     const before = this.reservationsOf(pod.uid);
     if (before[0]?.node !== node) this.release(pod.uid);
     const request = this.requestOf(pod);
     const fit = fitDisks(request, this.spaceOn(node), strategy);
-    if (!fit.fits) this.hold(pod.uid, before);
-    else {
-      const existing = request.reserved.flatMap((id) => this.#reservations.get(id)?.reservation ?? []);
-      this.hold(pod.uid, [...existing, ...reservationsFor(node, fit.choices)]);
+    let added = fit.fits ? reservationsFor(node, fit.choices) : undefined;
+    let replicaMisfit: string | undefined;
+    if (added && replicaPlan && replicaCountOf(request.needs) > 0) {
+      const replicas = fitReplicas(request.needs, replicaPlan, this);
+      if (typeof replicas === 'string') replicaMisfit = replicas;
+      else added = added.map((reservation) => ({ ...reservation, replicas: replicas.get(reservation.id) }));
     }
-    return { request, fit };
+    const existing = request.reserved.flatMap((id) => this.#reservations.get(id) ?? []);
+    this.hold(pod.uid, added && !replicaMisfit ? [...existing, ...added] : before);
+    return { request, fit, replicaMisfit };
   }
 
   /** Adds reservations that were chosen elsewhere, whether or not they fit. */
   hold(holder: string, reservations: Iterable<DiskReservation>): void {
-    for (const reservation of reservations) {
-      const shared = getOrAdd(this.#reservations, reservation.id, () => ({ reservation, holders: new Set<string>() }));
-      shared.holders.add(holder);
-      addToGroup(this.#heldBy, holder, shared);
-      addToGroup(this.#reservationsByNode, shared.reservation.node, shared.reservation);
-      this.#invalidate([shared.reservation.node]);
-    }
+    for (const reservation of reservations) this.#reservations.hold(holder, reservation);
   }
 
   release(holder: string): void {
-    for (const { reservation, holders } of this.#heldBy.get(holder) ?? []) {
-      holders.delete(holder);
-      if (holders.size === 0) this.#drop(reservation.id);
-    }
-    this.#heldBy.delete(holder);
+    this.#reservations.release(holder);
   }
 
   reservationsOf(holder: string): DiskReservation[] {
-    return Array.from(this.#heldBy.get(holder) ?? [], ({ reservation }) => reservation);
+    return this.#reservations.heldBy(holder);
   }
 
+  /** Of primary copies. */
   reservationsOn(node: string): Iterable<DiskReservation> {
-    return this.#reservationsByNode.get(node) ?? [];
+    return this.#reservations.on(node);
+  }
+
+  /** Of primary copies and replicas. */
+  reservedOn(node: string): DiskAllocation[] {
+    return [...this.#reservations.on(node), ...(this.#reservations.replicasOn(node) ?? [])];
   }
 
   /** Records that a pod is on a node, where it uses its claims and the capacity that they keep. */
@@ -156,13 +154,19 @@ export class DiskLedger {
     this.onNodeChange(occupant.node);
   }
 
-  /** A volume that is moving keeps capacity on both nodes. */
+  /** A volume that is moving keeps capacity on both nodes, and one that fails over by itself on its replicas' too. */
   keptCapacityOn(node: string): readonly KeptCapacity[] {
     const volumes = this.storageIndex.volumesOn(node);
-    if (volumes.size === 0) return NOTHING_KEPT;
-    return keptCapacityOf(volumes, (claim) =>
+    const replicas = this.#reservations.replicasOn(node);
+    if (volumes.size === 0 && replicas === undefined) return NOTHING_KEPT;
+    const keeping = [...volumes].filter((volume) => keepsCapacityOn(node, volume));
+    const kept = keptCapacityOf(keeping, (claim) =>
       [...(this.#occupantsOf.get(claim) ?? [])].some((each) => each.node === node),
     );
+    for (const replica of replicas ?? []) {
+      if (replica.kept && !kept.some(({ pod }) => pod === replica.kept?.pod)) kept.push(replica.kept);
+    }
+    return kept;
   }
 
   /** The kept capacity on the node that belongs to this pod's claims. */
@@ -175,7 +179,7 @@ export class DiskLedger {
   clone(options: LedgerOptions = this.options): DiskLedger {
     const copy = new DiskLedger(options);
     this.storageIndex.copyInto(copy.storageIndex);
-    for (const holder of this.#heldBy.keys()) copy.hold(holder, this.reservationsOf(holder));
+    for (const holder of this.#reservations.holders()) copy.hold(holder, this.reservationsOf(holder));
     return copy;
   }
 
@@ -191,16 +195,6 @@ export class DiskLedger {
       }
     }
     return undefined;
-  }
-
-  #drop(id: string): void {
-    const shared = this.#reservations.get(id);
-    if (shared === undefined) return;
-    const { reservation, holders } = shared;
-    this.#reservations.delete(id);
-    for (const holder of holders) removeFromGroup(this.#heldBy, holder, shared);
-    removeFromGroup(this.#reservationsByNode, reservation.node, reservation);
-    this.#invalidate([reservation.node]);
   }
 
   #invalidate(nodes: readonly string[]): void {

@@ -14,11 +14,14 @@ import { formatBytes, parseQuantity } from '../../../model/resources/quantity.ts
 import {
   claimNameOf,
   INLINE_DEFAULT_SIZE,
+  isEphemeral,
   requestedBytes,
   SELECTED_NODE_ANNOTATION,
 } from '../../../model/volumes/claims.ts';
 import { isShared, MEDIA_TYPES, PROVISIONERS, type VolumeType, volumeTypeOf } from '../../../model/volumes/classes.ts';
-import { diskAllocationOf } from './inventory.ts';
+import type { VolumeFault } from '../check.ts';
+import { type AskedCopies, readAskedCopies } from './asked-copies.ts';
+import { chargeFor, diskAllocationOf } from './inventory.ts';
 import type { StorageIndex } from './storage-index.ts';
 
 const TRUE = /^(1|t|T|true|True|TRUE)$/;
@@ -47,12 +50,15 @@ export interface VolumeNeed {
   readonly claim?: PersistentVolumeClaim;
   readonly inline?: InlineSource;
   readonly snapshot?: VolumeSnapshot;
+  /** Set if the volume gets a `spec.replication`. */
+  readonly replication?: AskedCopies;
 }
 
-export interface VolumeFault {
-  /** Follows "the pod cannot be placed because". */
-  readonly message: string;
-  readonly remedy: string;
+export const copiesNeeded = ({ replication }: VolumeNeed): number => replication?.copies ?? 1;
+
+/** The bytes that it takes from a shared pool. Each copy of a replicated volume has a clone beside it. */
+export function chargeOf(need: VolumeNeed): number {
+  return chargeFor(need.type, need.bytes) * (copiesNeeded(need) > 1 ? 2 : 1);
 }
 
 /** What one pod asks of a node's disks. */
@@ -69,6 +75,8 @@ export interface DiskRequest {
   readonly reserved: string[];
   /** The pod has a claim or a CSI volume, of any provisioner. */
   hasVolumes: boolean;
+  /** One of the new volumes starts with a backup, which its node restores. */
+  needsRestic?: boolean;
 }
 
 export interface DiskRequestContext {
@@ -77,6 +85,8 @@ export interface DiskRequestContext {
   readonly allowsForeignVolumes: boolean;
   /** For previews: assumes that the controller has made ephemeral volumes' claims and bound retained volumes. */
   readonly assumesClaimsExist: boolean;
+  /** False for a cluster whose nodes Kubernetes runs. */
+  readonly keepsReplicas: boolean;
   reservedOn(id: string): string | undefined;
 }
 
@@ -84,6 +94,10 @@ type Shape = Pick<VolumeNeed, 'type' | 'pool' | 'media' | 'spdk'>;
 
 export const idOfClaim = (claim: PersistentVolumeClaim): string => metaOf(claim).uid || keyOf(metaOf(claim));
 export const idOfInline = (podUid: string, volume: string): string => `${podUid}/${volume}`;
+
+export function mountsSnapshot({ dataSource, accessModes }: ClaimSpec): boolean {
+  return dataSource?.kind === 'VolumeSnapshot' && accessModes.join() === 'ReadOnlyMany';
+}
 
 /** Where a class puts its volumes. Undefined for another provisioner's class. */
 export function shapeOf(storageClass: StorageClass): Shape | undefined {
@@ -170,11 +184,16 @@ class RequestReader {
     if (!isShared(shape.type) && !MEDIA_TYPES.includes(shape.media)) {
       return { message: `the class of claim ${name} has no mediaType`, remedy: 'set its mediaType to ssd or hdd' };
     }
-    const need = { id, name, bytes: requestedBytes(spec), claim, ...shape };
+    const isLasting = storageClass && claim && !isEphemeral(claim) && !mountsSnapshot(spec);
+    const replication = isLasting ? readAskedCopies(claim, storageClass, this.#context.keepsReplicas) : undefined;
+    if (replication && 'remedy' in replication) return replication;
+    if (spec.fromBackup) this.request.needsRestic = true;
+    const need = { id, name, bytes: requestedBytes(spec), claim, replication, ...shape };
     return spec.dataSource?.kind === 'VolumeSnapshot' ? this.#restore(need, spec) : this.#addNeed(need);
   }
 
-  #restore(need: VolumeNeed, { dataSource, accessModes, volumeMode }: ClaimSpec): VolumeFault | undefined {
+  #restore(need: VolumeNeed, spec: ClaimSpec): VolumeFault | undefined {
+    const { dataSource, volumeMode } = spec;
     const { storageIndex, allowsForeignVolumes } = this.#context;
     const name = dataSource?.name;
     const snapshot = storageIndex.snapshots.get(`${this.#pod.namespace}/${name}`);
@@ -189,7 +208,7 @@ class RequestReader {
       const message = `snapshot ${name} is of a ${status.volumeMode} volume`;
       return { message, remedy: `give ${need.name} that volumeMode` };
     }
-    if (accessModes.join() === 'ReadOnlyMany') {
+    if (mountsSnapshot(spec)) {
       this.request.inPlace.push({ ...need, snapshot, node: status.allocation.node });
       return undefined;
     }
@@ -260,9 +279,12 @@ export function readRequest(pod: DiskUser, context: DiskRequestContext): DiskReq
 }
 
 /** Equal for requests that fit and score alike on every node. */
-export function signatureOf({ fault, needs, inPlace, volumeNodes }: DiskRequest): string {
+export function signatureOf({ fault, needs, inPlace, volumeNodes, needsRestic }: DiskRequest): string {
   if (fault) return fault.message;
   let signature = `${volumeNodes.join()};${inPlace.map(({ node }) => node).join()}`;
-  for (const { type, bytes, pool, media, spdk } of needs) signature += `;${type} ${bytes} ${media} ${spdk} ${pool}`;
-  return signature;
+  for (const { type, bytes, pool, media, spdk, replication } of needs) {
+    signature += `;${type} ${bytes} ${media} ${spdk} ${pool}`;
+    if (replication) signature += ` ${replication.copies} ${replication.keepsCapacity}`;
+  }
+  return needsRestic ? `${signature};restic` : signature;
 }

@@ -1,7 +1,6 @@
 import { isShared, VOLUME_TYPES, type VolumeType } from '../../../model/volumes/classes.ts';
 import type { PlacementStrategy } from '../pod.ts';
-import { chargeFor } from './inventory.ts';
-import type { DiskRequest, VolumeNeed } from './request.ts';
+import { chargeOf, copiesNeeded, type DiskRequest, type VolumeNeed } from './request.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from './space.ts';
 
 /** Packing volumes into groups is NP-hard, so the search on one node gives up after this many tries. */
@@ -14,12 +13,14 @@ export type DiskReason =
   | 'SpdkMismatch'
   | 'NoVolumeGroup'
   | 'NoDirectory'
+  | 'NoReplication'
+  | 'NoRestic'
   | (typeof SHORTAGE_OF)[VolumeType];
 
 export interface PoolChoice {
   readonly need: VolumeNeed;
   readonly pool: PoolSpace;
-  /** The bytes that the volume takes from the pool. */
+  /** The bytes that the volume takes from the pool, with its clone if it has one. */
   readonly bytes: number;
 }
 
@@ -43,9 +44,13 @@ export const SHORTAGE_OF = {
 
 const byName = (a: { name: string }, b: { name: string }): number => Number(a.name > b.name) - Number(a.name < b.name);
 
+const isReplicated = (need: VolumeNeed): boolean => copiesNeeded(need) > 1;
+
 /** Volumes that name a pool first, then the largest first. */
 export function inPackingOrder(needs: readonly VolumeNeed[]): VolumeNeed[] {
-  return needs.toSorted((a, b) => Number(a.pool === '') - Number(b.pool === '') || b.bytes - a.bytes || byName(a, b));
+  return needs.toSorted(
+    (a, b) => Number(a.pool === '') - Number(b.pool === '') || chargeOf(b) - chargeOf(a) || byName(a, b),
+  );
 }
 
 /** Depth first, undoing a choice at a dead end, so it finds a packing whenever there is one. */
@@ -67,7 +72,7 @@ function pack(
   function placeFrom(index: number): boolean {
     const need = ordered[index];
     if (need === undefined) return true;
-    const bytes = chargeFor(type, need.bytes);
+    const bytes = chargeOf(need);
     const largeEnough = bins.filter(({ pool, free }) => free >= bytes && (need.pool === '' || need.pool === pool.name));
     let tried = -1;
     for (const bin of largeEnough.sort((a, b) => direction * (a.free - b.free))) {
@@ -83,14 +88,14 @@ function pack(
     return false;
   }
 
-  const wanted = needs.reduce((sum, { bytes }) => sum + chargeFor(type, bytes), 0);
+  const wanted = needs.reduce((sum, need) => sum + chargeOf(need), 0);
   if (wanted <= bins.reduce((sum, { free }) => sum + free, 0) && placeFrom(0)) return { fits: true, choices };
   return { fits: false, reason: SHORTAGE_OF[type], type, gaveUp: tries > SEARCH_TRIES_MAX };
 }
 
 /** A fast path for the single volume that most pods have. It chooses what `pack` would. */
 function packOne(need: VolumeNeed, pools: readonly PoolSpace[], strategy: PlacementStrategy): DiskFit | undefined {
-  const bytes = chargeFor(need.type, need.bytes);
+  const bytes = chargeOf(need);
   const direction = strategy === 'binpack' ? 1 : -1;
   let best: PoolSpace | undefined;
   for (const pool of pools) {
@@ -119,6 +124,8 @@ export function fitDisks(request: DiskRequest, space: NodeSpace, strategy: Place
   if (inPlace.some(({ node }) => node !== space.node)) return { fits: false, reason: 'SnapshotOnOtherNode' };
   const mismatched = ({ spdk }: VolumeNeed): boolean => spdk !== space.spdk;
   if (needs.some(mismatched) || inPlace.some(mismatched)) return { fits: false, reason: 'SpdkMismatch' };
+  if (!space.agent?.replicates && needs.some(isReplicated)) return { fits: false, reason: 'NoReplication' };
+  if (request.needsRestic && !space.agent?.hasRestic) return { fits: false, reason: 'NoRestic' };
 
   const [first] = needs;
   const quick = first && needs.length === 1 && isShared(first.type) && packOne(first, space.pools, strategy);

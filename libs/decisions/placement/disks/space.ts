@@ -6,6 +6,7 @@ import { copiesOf } from '../../../model/volumes/copies.ts';
 import {
   chargeFor,
   type DiskAllocation,
+  type DiskInventory,
   type DiskPool,
   diskAllocationOf,
   NO_DISKS,
@@ -25,6 +26,7 @@ export interface NodeSpace {
   readonly pools: readonly Readonly<PoolSpace>[];
   /** By name, the bytes that each growing volume's pool lacks. At 0, the growth is included in `used`. */
   readonly growth: ReadonlyMap<string, number>;
+  readonly agent?: Pick<DiskInventory, 'transfers' | 'replicates' | 'hasRestic' | 'lacks'>;
 }
 
 export function freeIn({ bytes, used }: PoolSpace): number {
@@ -61,6 +63,7 @@ export function spaceOn(node: string, storageIndex: StorageIndex, reserved: Iter
     const copies = copiesOf(volume.spec);
     charge(allocated);
     for (const { allocation } of copies) charge(allocation && toDiskAllocation(allocation));
+    // A volume with copies grows on all their nodes or on none, so nothing is charged for it beforehand.
     const target = copies.length > 0 ? undefined : growthTarget(volume, storageIndex);
     if (allocated?.bytes && isShared(allocated.type) && target)
       growing.push({ name: metaOf(volume).name, allocated, target });
@@ -77,5 +80,5 @@ export function spaceOn(node: string, storageIndex: StorageIndex, reserved: Iter
     growth.set(name, lacking);
     if (pool && lacking === 0) pool.used += extra;
   }
-  return { node, spdk: inventory.spdk, pools, growth };
+  return { node, spdk: inventory.spdk, pools, growth, agent: inventory };
 }

@@ -1,74 +1,18 @@
 // Runs the scheduler's checks on every node, to say why a pod does not fit and what would make it fit.
 import { addTo } from '../../../basics/collections/maps.ts';
-import { describeBytes, formatBytes, formatMilli } from '../../../model/resources/quantity.ts';
-import type { CheckFailure, NodeCheck, NodeFit, RejectionReason } from '../check.ts';
+import type { NodeCheck, NodeFit, RejectionReason } from '../check.ts';
 import { requirementsOf } from '../constraints/requirements.ts';
 import type { PlacementPod } from '../pod.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
 import { freeOn, type NodeState } from '../state/node-state.ts';
 import { rewordForOwner } from './generated-pods.ts';
-
-const MEBIBYTE = 1024 * 1024;
-
-/** Roughly how hard each reason is for an operator to fix. A resource adds up to 1 more, by its shortfall. */
-const EFFORT: Readonly<Record<RejectionReason, number>> = {
-  resource: 0.5,
-  storage: 0.5,
-  claim: 1,
-  cordoned: 1,
-  'host-port': 1.6,
-  'topology-spread': 1.6,
-  constraint: 1.7,
-  'pod-affinity': 1.7,
-  'pod-anti-affinity': 1.7,
-  taint: 1.8,
-  'node-selector': 1.9,
-  'node-affinity': 1.9,
-  'not-offering': 2,
-  runtime: 2,
-  'volume-node': 50,
-  pinned: 100,
-};
+import { nearestFirst } from './nearest.ts';
+import { explainShortage } from './shortage.ts';
 
 export interface RejectionCount {
   readonly reason: RejectionReason | 'fits';
   readonly summary: string;
   readonly nodes: number;
-}
-
-function isBytes(resource: string): boolean {
-  return ['memory', 'storage', 'ephemeral-storage'].includes(resource) || resource.startsWith('hugepages-');
-}
-
-/** As a manifest would write it. */
-export function formatAmount(resource: string, amount: number): string {
-  if (resource === 'cpu') return formatMilli(amount);
-  return isBytes(resource) ? formatBytes(amount) : String(amount);
-}
-
-function describeAmount(resource: string, amount: number): string {
-  if (resource === 'cpu') return amount === 1_000 ? '1 core' : `${amount / 1_000} cores`;
-  return isBytes(resource) ? describeBytes(amount) : String(amount);
-}
-
-function explainShortage(nodeState: NodeState, resource: string, wanted: number): CheckFailure {
-  const { name, allocatable } = nodeState.node;
-  const capacity = allocatable.get(resource) ?? 0;
-  const amount = wanted + (nodeState.used.get(resource) ?? 0) - capacity;
-  const shortfall = { resource, amount, share: Math.min(1, amount / wanted) };
-  if (capacity === 0) return { detail: `has no ${resource}`, remedy: `give ${name} ${resource}`, shortfall };
-  if (resource === 'pods') {
-    return { detail: `is full at ${capacity} pods`, remedy: `move ${amount} of its pods off ${name}`, shortfall };
-  }
-  const lacking = describeAmount(resource, amount);
-  const free = freeOn(nodeState, resource);
-  const request = isBytes(resource) && free > MEBIBYTE ? free - (free % MEBIBYTE) : free;
-  const lower = `lower the pod's ${resource} request to ${formatAmount(resource, request)}`;
-  const kept = nodeState.kept.get(resource);
-  const note = kept ? ` (it keeps ${formatAmount(resource, kept)} for stopped pods whose volumes it holds)` : '';
-  const detail = `is ${lacking} short of ${resource}${note}`;
-  const nodeRemedy = `free ${lacking} of ${resource} on ${name}`;
-  return { detail, remedy: free > 0 ? lower : nodeRemedy, nodeRemedy, shortfall };
 }
 
 function resourceCheck([resource, wanted]: [string, number]): NodeCheck<NodeState> {
@@ -134,15 +78,6 @@ export function describeWait(counts: readonly RejectionCount[], obstacle = ''): 
   return failing.length === 0 ? headline : `${headline}: ${failing.join(', ')}`;
 }
 
-function effortOf({ failures }: NodeFit): number {
-  let effort = 0;
-  for (const { reason, unwanted, shortfall } of failures) {
-    // A node without the right kind of disk has no shortfall, and counts as lacking the whole request.
-    effort += EFFORT[unwanted ? 'node-selector' : reason] + (shortfall?.share ?? Number(reason === 'storage'));
-  }
-  return effort;
-}
-
 function fitOn(nodeState: NodeState, checks: readonly NodeCheck<NodeState>[]): NodeFit {
   const failed = checks.filter((check) => !check.admits(nodeState));
   // A constraint is checked twice, for the attribute and for the count, but is reported once.
@@ -162,17 +97,8 @@ export function evaluateNode(state: ClusterState, pod: PlacementPod, nodeState: 
 export function evaluateNodes(state: ClusterState, pod: PlacementPod): NodeFit[] {
   return withoutItself(state, pod, () => {
     const checks = checksFor(state, pod);
-    return [...state.nodes.values()]
-      .map((nodeState) => fitOn(nodeState, checks))
-      .map((fit) => ({ fit, effort: effortOf(fit) }))
-      .sort((a, b) => a.effort - b.effort || (a.fit.node < b.fit.node ? -1 : 1))
-      .map(({ fit }) => fit);
+    return nearestFirst([...state.nodes.values()].map((nodeState) => fitOn(nodeState, checks)));
   });
-}
-
-/** To follow the node's name: "is 3 GiB short of memory". */
-export function describeFit({ failures }: NodeFit): string {
-  return failures.length === 0 ? 'could take it' : failures.map(({ detail }) => detail).join(' and ');
 }
 
 /** The smallest change that would place the pod, given the node that comes nearest to fitting. */

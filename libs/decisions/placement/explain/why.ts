@@ -3,7 +3,9 @@ import { type WhyResponse, WhyResponseSchema } from '../../../../gen/berth/v1/cl
 import { gateMessage, type PlacementPod } from '../pod.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
 import { restrictToImageNode } from './generated-pods.ts';
-import { adviceFor, countReasons, describeFit, describeWait, evaluateNodes, formatAmount } from './node-fit.ts';
+import { describeFit } from './nearest.ts';
+import { adviceFor, countReasons, describeWait, evaluateNodes } from './node-fit.ts';
+import { formatAmount } from './shortage.ts';
 
 const NEAREST_MISSES = 5;
 const NEVER_NEAR = ['pinned', 'claim', 'volume-node'];

@@ -1,6 +1,7 @@
 import { isPersistent } from '../../../model/volumes/claims.ts';
 import type { Assignment } from '../assignment/assign.ts';
-import { describeFit, evaluateNode } from '../explain/node-fit.ts';
+import { describeFit } from '../explain/nearest.ts';
+import { evaluateNode } from '../explain/node-fit.ts';
 import type { PlacementPod } from '../pod.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
 

@@ -11,7 +11,8 @@ import { builtInClass } from '../../../model/volumes/new-claims.ts';
 import type { NodeFit } from '../check.ts';
 import { DiskLedger } from '../disks/ledger.ts';
 import { isStorageObject } from '../disks/storage-index.ts';
-import { describeFit, evaluateNodes } from '../explain/node-fit.ts';
+import { describeFit } from '../explain/nearest.ts';
+import { evaluateNodes } from '../explain/node-fit.ts';
 import { type PlacementNode, toPlacementNode } from '../node.ts';
 import { type PlacementStrategy, prioritiesFrom } from '../pod.ts';
 import { Scheduler } from '../scheduler.ts';
@@ -38,7 +39,7 @@ function fromNodeManifest(node: Node): PlacementNode {
 
 /** The files may come from Kubernetes, so claims of other provisioners, or of no class, are assumed to be served. */
 function ledgerOf(objects: readonly AnyObject[]): DiskLedger {
-  const ledger = new DiskLedger({ allowsForeignVolumes: true, assumesClaimsExist: true });
+  const ledger = new DiskLedger({ allowsForeignVolumes: true, assumesClaimsExist: true, keepsReplicas: true });
   for (const object of objects.filter(isStorageObject)) ledger.set(object);
   const { inventories, classes } = ledger.storageIndex;
   const builtIn = builtInClass();

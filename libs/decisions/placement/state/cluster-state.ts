@@ -8,7 +8,7 @@ import { own, splitKey } from '../../../model/resources/metadata.ts';
 import type { Labels } from '../../../model/resources/selectors.ts';
 import { OWNER_LABEL } from '../../../model/tenants/namespaces.ts';
 import { usesDisks } from '../../../model/volumes/claims.ts';
-import { totalOf } from '../disks/kept-capacity.ts';
+import { capacityToKeepFor, totalOf } from '../disks/kept-capacity.ts';
 import { DiskLedger } from '../disks/ledger.ts';
 import type { DiskAntiAffinity } from '../disks/score.ts';
 import type { PlacementNode } from '../node.ts';
@@ -132,7 +132,8 @@ export class ClusterState {
     this.placed.set(pod.uid, { pod, nodeState });
     this.#record(pod, nodeState, 1);
     if (!usesDisks(pod.spec)) return;
-    this.disks.reserve(pod, node, this.strategyFor(pod));
+    const replicaPlan = pod.replicaNodes && { nodes: pod.replicaNodes, kept: capacityToKeepFor(pod) };
+    this.disks.reserve(pod, node, this.strategyFor(pod), replicaPlan);
     this.disks.occupy(pod, node);
   }
 
