@@ -7,7 +7,7 @@ import { appHealth } from '../../libs/model/health/platform-health.ts';
 import { formatLabels } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
-import { durationOption, repeatedOption } from '../options/values.ts';
+import { copiesOption, durationOption, repeatedOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 import {
   addAppOptions,
@@ -27,6 +27,7 @@ interface SpecOptions extends Partial<Pick<AppSpec, 'plan' | 'branch' | 'sourceP
   readonly expireAfter?: number;
   readonly storage?: string;
   readonly mountPath?: string;
+  readonly copies?: number;
 }
 
 interface Options extends SpecOptions {
@@ -50,20 +51,22 @@ function addSpecOptions(command: Command): Command {
     .option('--auto-deploy', 'deploy each build that succeeds (the default)')
     .option('--no-auto-deploy', 'leave builds for "berth app deploy vN"')
     .option('--storage <size|plan>', 'give web a volume of this size, or of this storage Plan; or grow it')
-    .option('--mount-path <path>', 'where the volume is (default: /data)');
+    .option('--mount-path <path>', 'where the volume is (default: /data)')
+    .option('--copies <n>', 'how many nodes hold the volume', copiesOption);
 }
 
 function applySpecOptions(spec: AppSpec, options: SpecOptions): void {
-  const { buildpack, readyTimeout, expireAfter, storage, mountPath } = options;
+  const { buildpack, readyTimeout, expireAfter, storage, mountPath, copies } = options;
   for (const name of ['plan', 'branch', 'sourcePath', 'healthPath'] as const) spec[name] = options[name] ?? spec[name];
   spec.autoDeploy = options.autoDeploy ?? spec.autoDeploy;
   if (buildpack) spec.buildpacks = buildpack.filter(Boolean);
   if (readyTimeout !== undefined) spec.readyTimeoutSeconds = Math.ceil(readyTimeout / 1000);
   if (expireAfter !== undefined) spec.expireAfterMinutes = Math.ceil(expireAfter / 60_000);
-  if (storage === undefined && mountPath === undefined) return;
+  if (storage === undefined && mountPath === undefined && copies === undefined) return;
   spec.storage ??= create(AppStorageSchema);
   if (storage !== undefined) spec.storage[/^[\d.]+([kKMGTP]i?)?$/.test(storage) ? 'size' : 'plan'] = storage;
   spec.storage.mountPath = mountPath ?? spec.storage.mountPath;
+  spec.storage.copies = copies ?? spec.storage.copies;
 }
 
 async function createApp(name: string, options: Options): Promise<void> {

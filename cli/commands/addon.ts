@@ -9,7 +9,7 @@ import { waitForAddon } from '../addons/wait.ts';
 import { withClient } from '../connection/session.ts';
 import { editObject, fetchObject, type NamespacedName } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
-import { countOption, durationOption } from '../options/values.ts';
+import { copiesOption, countOption, durationOption } from '../options/values.ts';
 
 const TIMEOUT_DEFAULT_MS = 300_000;
 
@@ -29,6 +29,7 @@ interface CreateOptions extends Options, Partial<Pick<LinkOptions, 'app' | 'as'>
   readonly size?: string;
   readonly storagePlan?: string;
   readonly storageClass?: string;
+  readonly copies?: number;
   readonly image?: { readonly image: string; readonly version?: string };
   readonly port?: number;
 }
@@ -67,14 +68,14 @@ async function link(client: BerthClient, name: string, { namespace, app, as, tim
 }
 
 async function createAddon(client: BerthClient, type: string, name: string, options: CreateOptions): Promise<void> {
-  const { namespace, app, runtime, plan, size, storagePlan, storageClass, image, port, timeout } = options;
+  const { namespace, app, runtime, plan, size, storagePlan, storageClass, copies, image, port, timeout } = options;
   if (await client.get(kinds.Addon, name, namespace)) {
     throw new BerthError('AlreadyExists', `there is already an add-on ${name}; give the new one another name`);
   }
   if (app) await fetchObject(client, kinds.App, { namespace, name: app });
   const kept = await client.get(kinds.PersistentVolumeClaim, addonNames.claim(name), namespace);
   const storage =
-    (size ?? storagePlan ?? storageClass) ? { size, plan: storagePlan, storageClassName: storageClass } : undefined;
+    (size ?? storagePlan ?? storageClass ?? copies) ? { size, plan: storagePlan, storageClassName: storageClass, copies } : undefined;
   await client.apply([
     create(AddonSchema, { metadata: { namespace, name }, spec: { type, runtime, plan, storage, port, ...image } }),
   ]);
@@ -137,6 +138,7 @@ export function register(program: Command): void {
     .addOption(new Option('--size <quantity>', 'of its volume; default 1Gi').conflicts('storagePlan'))
     .option('--storage-plan <name>', 'a Storage plan that gives the size')
     .option('--storage-class <name>', 'in place of the default class')
+    .option('--copies <n>', 'how many nodes hold its volume', copiesOption)
     .addOption(timeout())
     .action((type: string, name: string | undefined, options: CreateOptions, command: Command) => {
       if (options.as && !options.app) command.error('error: --as needs --app');

@@ -2,6 +2,7 @@ import { InvalidArgumentError } from 'commander';
 import { messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { parseDurationMs } from '../../libs/basics/process/settings.ts';
 import { parseQuantity } from '../../libs/model/resources/quantity.ts';
+import { COPIES_MAX } from '../../libs/model/volumes/replication.ts';
 
 /** Parses a duration into milliseconds. An invalid one is a usage error. */
 export function durationOption(text: string): number {
@@ -21,6 +22,12 @@ export function secondsOption(text: string): number {
 export function countOption(text: string): number {
   if (!/^\d{1,9}$/.test(text)) throw new InvalidArgumentError('expected a whole number');
   return Number(text);
+}
+
+export function copiesOption(text: string): number {
+  const copies = countOption(text);
+  if (copies >= 1 && copies <= COPIES_MAX) return copies;
+  throw new InvalidArgumentError(`expected 1 to ${COPIES_MAX}, the primary copy included`);
 }
 
 /** kubectl takes "-n=shop" for "-n shop", and the parser leaves that "=" on the value. */

@@ -78,6 +78,22 @@ test("a new app of a deleted app's name has no link, even if no controller saw t
   await expect.poll(config).toEqual({});
 });
 
+test('copies reach the claims of an app and an add-on, and change no workload', async () => {
+  const { acme, get } = await startPlatform();
+  const ask = (copies: number) =>
+    acme.apply([addon('db', { storage: { copies } }), object(kinds.App, 'a/shop', { storage: { size: '1Gi', copies } })]);
+  const copiesOf = async (name: string) =>
+    (await get(kinds.PersistentVolumeClaim, name))?.metadata.annotations['berth/copies'];
+  const both = () => Promise.all(['data-db-0', 'd-shop'].map(copiesOf));
+  await ask(2);
+  await expect.poll(both).toEqual(['2', '2']);
+  const { spec } = await get(kinds.StatefulSet, 'db');
+  await ask(3);
+  await expect.poll(both).toEqual(['3', '3']);
+  expect((await get(kinds.StatefulSet, 'db')).spec).toEqual(spec);
+  await expect(ask(6)).rejects.toThrow('spec.storage.copies');
+});
+
 test('an add-on gets its workload back, follows its plan, and takes nothing that belongs to another', async () => {
   const { admin, acme, get, conditionOf } = await startPlatform();
   await acme.apply([addon('db', {}), object(kinds.Service, 'a/web', { ports: [{ port: 80 }] }), addon('web', {})]);

@@ -1,23 +1,21 @@
 import { create, equals } from '@bufbuild/protobuf';
 import { type Addon, AddonStatusSchema } from '../../../../gen/berth/v1/addon_pb.ts';
-import type { PersistentVolumeClaim } from '../../../../gen/berth/v1/volume_pb.ts';
 import { BerthError, hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { ADDON_LABEL, addonNames } from '../../../../libs/model/apps/addon-types.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf, splitKey, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
-import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { isSimulated } from '../../../../libs/model/resources/simulated.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan, resourcesOf, storageSize } from '../../../../libs/model/tenants/plans.ts';
-import { requestedBytes } from '../../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../../context.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
 import { allocatorFor } from '../../routes/cluster-ips.ts';
+import { ensureClaim } from '../ensure-claim.ts';
 import { onPlanChange } from '../tenants/sizing-controller.ts';
 import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './addon-objects.ts';
 import { linkProblems } from './links.ts';
@@ -32,16 +30,6 @@ function chooseRuntime(context: ControllerContext, { spec, status }: Addon): str
   const real = [...context.informer(kinds.Node).items.values()].filter((node) => !isSimulated(metaOf(node).labels));
   const runtimes = real.flatMap((node) => node.status?.runtimes ?? []);
   return ['container', 'process'].find((runtime) => runtimes.includes(runtime)) ?? '';
-}
-
-/** The claim is made or grown, and otherwise left as it is: it may hold the data of an earlier add-on of this name. */
-function ensureClaim(addon: Addon, size: string, existing: PersistentVolumeClaim | undefined): Transaction {
-  const wanted = claimFor(addon, size);
-  if (existing === undefined) return ensure(wanted, undefined, undefined);
-  if (metaOf(existing).deletionTimestamp) refuse(`its claim ${metaOf(existing).name} is being deleted`);
-  if (!existing.spec || requestedBytes(existing.spec) >= parseQuantity(size)) return [];
-  const grown: PersistentVolumeClaim = { ...existing, spec: { ...existing.spec, resources: wanted.spec?.resources } };
-  return ensure(grown, existing, undefined);
 }
 
 async function ensureService(context: ControllerContext, addon: Addon): Promise<Transaction> {
@@ -72,8 +60,9 @@ async function planWrites(context: ControllerContext, addon: Addon, runtime: str
   const ofTenant = ownerOf(namespace) !== '';
   const set = statefulSetFor(addon, { runtime, secret, resources: resourcesOf(plan), ofTenant });
   const claim = context.sibling(addon, kinds.PersistentVolumeClaim, addonNames.claim(name));
+  if (disk && claim?.metadata?.deletionTimestamp) refuse(`its claim ${claim.metadata.name} is being deleted`);
   return [
-    ...(disk ? ensureClaim(addon, disk.size, claim) : []),
+    ...(disk ? ensureClaim(claimFor(addon, disk.size), claim, addon.spec?.storage?.copies) : []),
     ...ensure(set, context.sibling(addon, kinds.StatefulSet, name), addon),
     ...(await ensureService(context, addon)),
   ];
@@ -123,8 +112,8 @@ export function startAddonController(term: Term, context: ControllerContext): vo
     const update = equals(kinds.Addon.schema, next, addon) ? [] : [putObject(next)];
     if (!(await context.commit([[...writes, ...update]])))
       throw new BerthError('Aborted', `Addon ${name} changed meanwhile`);
-    for (const { type, reason, message } of next.status?.conditions ?? []) {
-      if (message === '' || message === findCondition(addon.status?.conditions, type)?.message) continue;
+    for (const { type, status, reason, message } of next.status?.conditions ?? []) {
+      if (status === 'True' || message === '' || message === findCondition(addon.status?.conditions, type)?.message) continue;
       context.record(addon, { type: 'Warning', reason, message });
     }
   }

@@ -29,7 +29,7 @@ export function readinessOf(
   // The faults of an outdated pod say nothing about the new spec.
   if (state !== 'healthy' && (isCurrent || isTerminating(pod)))
     return falseCondition(word === 'Running' ? 'NotReady' : word, why);
-  return isCurrent && isReady(pod.status) && !isTerminating(pod)
-    ? { status: 'True', reason: 'Ready' }
-    : falseCondition('Starting');
+  if (!isCurrent || !isReady(pod.status) || isTerminating(pod)) return falseCondition('Starting');
+  if (data?.state !== 'degraded') return { status: 'True', reason: 'Ready' };
+  return { status: 'True', reason: 'Degraded', message: `claim ${claim?.metadata?.name}: ${data.why}` };
 }

@@ -15,13 +15,13 @@ import {
   withCondition,
 } from '../../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../../libs/model/resources/object-operations.ts';
-import { parseAmount } from '../../../../libs/model/resources/quantity.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { allocatorFor } from '../../routes/cluster-ips.ts';
+import { ensureClaim } from '../ensure-claim.ts';
 import { type AppContext, accessSecret } from './app-context.ts';
 import { whyHostIsRefused } from './hosts.ts';
 
@@ -60,14 +60,11 @@ function ensureIngress(context: AppContext, app: App, hosts: readonly string[]):
 }
 
 /** The claim has no owner, so it outlives the app, and an app of the same name finds its data again. */
-function ensureClaim(context: AppContext, app: App): Transaction {
-  const { size, storageClassName } = app.spec?.storage ?? {};
+function ensureVolume(context: AppContext, app: App): Transaction {
+  const { size, storageClassName, copies } = app.spec?.storage ?? {};
   const storage = app.spec?.storage && (size || app.status?.allocation?.storageSize);
   if (!storage) return [];
   const name = appNames.claim(metaOf(app).name);
-  const existing = context.sibling(app, kinds.PersistentVolumeClaim, name);
-  const held = existing?.spec?.resources?.requests.storage ?? '0';
-  if (parseAmount('storage', held) >= parseAmount('storage', storage)) return [];
   const wanted = create(PersistentVolumeClaimSchema, {
     metadata: { ...ownedMetadata(app, name), ownerReferences: [] },
     spec: {
@@ -76,8 +73,7 @@ function ensureClaim(context: AppContext, app: App): Transaction {
       resources: { requests: { storage } },
     },
   });
-  if (existing?.spec) wanted.spec = { ...existing.spec, resources: wanted.spec?.resources };
-  return ensure(wanted, existing, undefined);
+  return ensureClaim(wanted, context.sibling(app, kinds.PersistentVolumeClaim, name), copies);
 }
 
 function ensureSecrets(context: AppContext, app: App): Transaction {
@@ -97,7 +93,7 @@ function reconcile(context: AppContext, app: App): ReconcileResult<App> {
     ? { hosts: [], obstacles: [`Service ${name} exists and belongs to something else`] }
     : chooseHosts(context, app);
   const refusals: string[] = [];
-  const ensurers = [ensureSecrets, ensureClaim, () => ensureIngress(context, app, hosts)];
+  const ensurers = [ensureSecrets, ensureVolume, () => ensureIngress(context, app, hosts)];
   const transactions = ensurers.map((ensurer) => {
     try {
       return ensurer(context, app);
