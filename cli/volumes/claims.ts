@@ -59,7 +59,9 @@ export async function waitWithProgress<Of extends Kind>(
   }).finally(progress.end);
 }
 
-const conditionMessageOf = ({ status }: PersistentVolumeClaim): string => status?.conditions[0]?.message ?? '';
+/** What the claim waits for. A late replica or backup holds nothing up. */
+const conditionMessageOf = ({ status }: PersistentVolumeClaim): string =>
+  status?.conditions.find(({ reason }) => reason !== 'Degraded')?.message ?? '';
 
 async function refuseExisting(client: BerthClient, kind: Kind, { name, namespace }: NamespacedName): Promise<void> {
   if (await client.get(kind, name, namespace))

@@ -21,5 +21,8 @@ export function addonHealth({ status }: Addon): Health {
   if (ready === undefined) return UNOBSERVED;
   if (ready.status === 'Unknown') return fromCondition(ready);
   if (ready.status === 'False') return ready.message ? failed(ready.message, ready.reason) : healthy(ready.reason);
-  return shortfallOf(status?.conditions, 'Linked') ?? (ready.reason === 'Degraded' ? degraded(ready.message) : healthy('Ready'));
+  return (
+    shortfallOf(status?.conditions, 'Linked') ??
+    (ready.reason === 'Degraded' ? degraded(ready.message) : healthy('Ready'))
+  );
 }

@@ -8,6 +8,8 @@ export function formatAge(timestamp: string | undefined): string {
   return timestamp ? formatDuration(Date.now() - Date.parse(timestamp)) : NONE;
 }
 
+export const formatAgo = (timestamp: string): string => (timestamp ? `${formatAge(timestamp)} ago` : 'never');
+
 export function formatList(items: readonly string[] | undefined): string {
   return items?.join(',') || NONE;
 }

@@ -6,7 +6,7 @@ import {
   type PersistentVolumeClaim,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { asCondition } from '../../../libs/model/health/health.ts';
-import { NO_CONSUMER, volumeHealth } from '../../../libs/model/health/storage-health.ts';
+import { NO_CONSUMER, primaryHealth, volumeHealth } from '../../../libs/model/health/storage-health.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import { holdsCapacity, waitsForNode } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf, withCondition } from '../../../libs/model/resources/metadata.ts';
@@ -47,10 +47,11 @@ function planBound(claim: Claim, volume: PersistentVolume, refusal: string | und
   const { allocation, storageClassName, capacity } = volume.spec ?? {};
   const { provisioned, data } = volume.status ?? {};
   const health = volumeHealth(volume);
+  const isUsable = primaryHealth(volume).state === 'healthy';
   const isLost = data?.state === 'Lost';
   // A volume that was lost before it was provisioned is still named in the claim, so that it can be replaced.
   if (!(provisioned || isLost) || !claim.spec || !allocation) {
-    return { next: withoutVolume(claim, 'Pending', health.state === 'healthy' ? '' : health.why) };
+    return { next: withoutVolume(claim, 'Pending', isUsable ? '' : health.why) };
   }
   const madeBytes = data?.bytes ?? 0n;
   const isWhole = !isShared(allocation.type) || madeBytes >= allocation.bytes;
@@ -58,7 +59,7 @@ function planBound(claim: Claim, volume: PersistentVolume, refusal: string | und
   const isGrowing = mustGrow || (!isWhole && data?.state === 'Ready');
   const resizing = { type: 'Resizing', status: refusal ? 'False' : 'True', message: refusal ?? data?.message } as const;
   const storage = isWhole ? capacity?.storage : claim.status?.capacity.storage;
-  const condition = health.state === 'healthy' ? isGrowing && resizing : asCondition(health);
+  const condition = isUsable && isGrowing ? resizing : health.state !== 'healthy' && asCondition(health);
   const status = create(ClaimStatusSchema, {
     phase: isLost ? 'Lost' : 'Bound',
     node: allocation.node,
@@ -70,7 +71,7 @@ function planBound(claim: Claim, volume: PersistentVolume, refusal: string | und
     volumeName: metaOf(volume).name,
     storageClassName: claim.spec.storageClassName ?? storageClassName,
   };
-  return { next: { ...claim, spec, status }, request: mustGrow && health.state === 'healthy' ? 'grow' : undefined };
+  return { next: { ...claim, spec, status }, request: mustGrow && isUsable ? 'grow' : undefined };
 }
 
 function whyNotAdopt(claim: Claim, { metadata, spec, status }: PersistentVolume): string | undefined {

@@ -81,7 +81,10 @@ test("a new app of a deleted app's name has no link, even if no controller saw t
 test('copies reach the claims of an app and an add-on, and change no workload', async () => {
   const { acme, get } = await startPlatform();
   const ask = (copies: number) =>
-    acme.apply([addon('db', { storage: { copies } }), object(kinds.App, 'a/shop', { storage: { size: '1Gi', copies } })]);
+    acme.apply([
+      addon('db', { storage: { copies } }),
+      object(kinds.App, 'a/shop', { storage: { size: '1Gi', copies } }),
+    ]);
   const copiesOf = async (name: string) =>
     (await get(kinds.PersistentVolumeClaim, name))?.metadata.annotations['berth/copies'];
   const both = () => Promise.all(['data-db-0', 'd-shop'].map(copiesOf));

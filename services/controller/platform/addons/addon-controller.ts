@@ -113,7 +113,8 @@ export function startAddonController(term: Term, context: ControllerContext): vo
     if (!(await context.commit([[...writes, ...update]])))
       throw new BerthError('Aborted', `Addon ${name} changed meanwhile`);
     for (const { type, status, reason, message } of next.status?.conditions ?? []) {
-      if (status === 'True' || message === '' || message === findCondition(addon.status?.conditions, type)?.message) continue;
+      if (status === 'True' || message === '' || message === findCondition(addon.status?.conditions, type)?.message)
+        continue;
       context.record(addon, { type: 'Warning', reason, message });
     }
   }
