@@ -75,7 +75,9 @@ async function createAddon(client: BerthClient, type: string, name: string, opti
   if (app) await fetchObject(client, kinds.App, { namespace, name: app });
   const kept = await client.get(kinds.PersistentVolumeClaim, addonNames.claim(name), namespace);
   const storage =
-    (size ?? storagePlan ?? storageClass ?? copies) ? { size, plan: storagePlan, storageClassName: storageClass, copies } : undefined;
+    (size ?? storagePlan ?? storageClass ?? copies)
+      ? { size, plan: storagePlan, storageClassName: storageClass, copies }
+      : undefined;
   await client.apply([
     create(AddonSchema, { metadata: { namespace, name }, spec: { type, runtime, plan, storage, port, ...image } }),
   ]);

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { Service } from '../../gen/berth/v1/network_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import type { VolumeCopies } from '../../gen/berth/v1/volume_service_pb.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { isAbout } from '../../libs/model/resources/event-subject.ts';
 import {
@@ -11,7 +12,7 @@ import {
   kinds,
   type ObjectOf,
 } from '../../libs/model/resources/kinds.ts';
-import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
+import { controllerOf, keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { hasLabels } from '../../libs/model/resources/selectors.ts';
 import { isWorkload } from '../../libs/model/workloads/workload.ts';
 import { withClient } from '../connection/session.ts';
@@ -25,6 +26,7 @@ import {
 import { addAllNamespacesOption, addExamples, addNamespaceOption, addSelectorOption } from '../options/common.ts';
 import { formatDescription } from '../output/description.ts';
 import { inReadingOrder } from '../output/objects.ts';
+import { listCopiesIfServed } from '../volumes/live-copies.ts';
 
 /** Lists each namespace once, however many objects are described. */
 function createLister<Of extends Kind>(client: BerthClient, kind: Of): (namespace: string) => Promise<ObjectOf<Of>[]> {
@@ -46,18 +48,34 @@ function podTestFor(object: AnyObject): ((pod: Pod) => boolean) | undefined {
   return (pod) => Object.keys(selector).length > 0 && hasLabels(selector, metaOf(pod).labels);
 }
 
+/** Finds the copies of a claim's volume, or of a volume, with one call for all the objects. */
+async function copiesFinder(client: BerthClient, objects: readonly AnyObject[], scope: ScopeOptions) {
+  const has = (kind: Kind): boolean => objects.some((object) => kindOf(object) === kind);
+  const namespace = has(kinds.PersistentVolume) || scope.allNamespaces ? '' : scope.namespace;
+  const all =
+    has(kinds.PersistentVolume) || has(kinds.PersistentVolumeClaim) ? await listCopiesIfServed(client, namespace) : [];
+  const byKind = new Map<Kind, Map<string, VolumeCopies>>([
+    [kinds.PersistentVolume, new Map(all.map((copies) => [copies.volume, copies]))],
+    [kinds.PersistentVolumeClaim, new Map(all.map((copies) => [copies.claim, copies]))],
+  ]);
+  return (object: AnyObject): VolumeCopies | undefined => byKind.get(kindOf(object))?.get(keyOf(metaOf(object)));
+}
+
 async function describe(words: string[], options: ScopeOptions, command: Command): Promise<void> {
   const targets = parseTargets(words, command);
   await withClient(async (client) => {
     const { objects, missing } = await fetchTargets(client, targets, options);
     const [listPods, listEvents] = [createLister(client, kinds.Pod), createLister(client, kinds.Event)];
+    const copiesOf = await copiesFinder(client, objects, options);
     for (const [index, object] of objects.entries()) {
       const { namespace } = metaOf(object);
       const belongs = podTestFor(object);
       const pods = belongs && (await listPods(namespace)).filter(belongs);
       const about = (await listEvents(namespace || DEFAULT_NAMESPACE)).filter((event) => isAbout(event, object));
       const events = inReadingOrder(about, (event) => event);
-      process.stdout.write(`${index > 0 ? '\n' : ''}${formatDescription(object, { pods, events })}`);
+      process.stdout.write(
+        `${index > 0 ? '\n' : ''}${formatDescription(object, { pods, events, copies: copiesOf(object) })}`,
+      );
     }
     throwIfMissing(missing);
     if (objects.length === 0) reportNothingFound(targets, options);

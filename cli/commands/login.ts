@@ -1,5 +1,3 @@
-import { createInterface } from 'node:readline';
-import { Writable } from 'node:stream';
 import type { Command } from 'commander';
 import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { BerthError, hasCode, invalid, refuse } from '../../libs/basics/errors/berth-error.ts';
@@ -20,6 +18,7 @@ import { createClient } from '../../libs/transport/rpc/client.ts';
 import { fingerprintOf, peekAuthority } from '../../libs/transport/trust/pinning.ts';
 import { addExamples } from '../options/common.ts';
 import { warnOfVariables } from '../options/context.ts';
+import { confirm, prompt } from '../output/prompt.ts';
 
 const DEFAULT_PORT = 7400;
 const TOKEN_MAX_BYTES = 4_096;
@@ -45,20 +44,6 @@ function nameFor(address: string): string {
     .replace(/^[-_]+/, '');
 }
 
-/** Reads a line from the terminal. With `secret`, the typing is not echoed. */
-function prompt(question: string, { secret = false } = {}): Promise<string> {
-  const output = secret ? new Writable({ write: (_chunk, _encoding, done) => done() }) : process.stderr;
-  const lines = createInterface({ input: process.stdin, output, terminal: true });
-  if (secret) process.stderr.write(question);
-  return new Promise<string>((resolve, reject) => {
-    lines.on('close', () => reject(new BerthError('Cancelled', 'cancelled')));
-    lines.question(question, (answer) => resolve(answer.trim()));
-  }).finally(() => {
-    lines.close();
-    if (secret) process.stderr.write('\n');
-  });
-}
-
 /** `known` was accepted at an earlier login. */
 async function confirmAuthority(address: string, known: string | undefined): Promise<string> {
   const shown = await peekAuthority(address);
@@ -70,7 +55,7 @@ async function confirmAuthority(address: string, known: string | undefined): Pro
     refuse(`${address} ${shows} ${fingerprint}\n${compare}, and give it as --ca.`);
   }
   console.error(`${address} shows the CA ${fingerprint}\n${compare}.`);
-  if (/^y(es)?$/i.test(await prompt('Is it the same? [y/N] '))) return shown;
+  if (await confirm('Is it the same?')) return shown;
   throw new BerthError('Cancelled', 'the CA was not confirmed, so no token was sent');
 }
 

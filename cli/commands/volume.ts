@@ -1,17 +1,13 @@
 import type { Command } from 'commander';
 import { VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
-import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { holderOf } from '../../libs/decisions/placement/disks/storage-index.ts';
-import { kinds } from '../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
-import { displayDataState, displayPhase } from '../../libs/model/volumes/volume-state.ts';
 import { withClient, withService } from '../connection/session.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
-import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
-import { formatTable } from '../output/table.ts';
+import { copiesOption, durationOption, secondsOption, sizeOption } from '../options/values.ts';
 import { createClaim, growClaim, type NewClaimOptions, restoreSnapshot, takeSnapshot } from '../volumes/claims.ts';
+import { type CopiesOptions, setCopies, showCopies } from '../volumes/copies.ts';
 import { exportVolume, importVolume, openInput } from '../volumes/export-import.ts';
+import { type FailoverOptions, failOver } from '../volumes/failover.ts';
+import { listVolumes } from '../volumes/list.ts';
 import { cancelMove, type MoveOptions, moveVolume } from '../volumes/moves.ts';
 
 interface Common {
@@ -32,30 +28,12 @@ const addNewClaimOptions = (command: Command): Command =>
     .option('--node <name>', 'make the volume on this node now, and not when a pod first needs it')
     .option('--class <name>', 'its StorageClass');
 
-async function list(client: BerthClient, namespace: string | undefined): Promise<void> {
-  const rows = (await client.list(kinds.PersistentVolume))
-    .filter(({ spec }) => namespace === undefined || (spec?.claimRef?.namespace ?? namespace) === namespace)
-    .map((volume) => {
-      const { allocation, capacity } = volume.spec ?? {};
-      const other = movingCopyOf(volume.spec)?.allocation;
-      const node = other ? `${allocation?.node} (copy on ${other.node})` : allocation?.node;
-      const state = [displayPhase(volume), displayDataState(volume), volume.status?.data?.message]
-        .filter(Boolean)
-        .join(', ');
-      return [holderOf(volume) ?? '<none>', capacity?.storage, allocation?.type, node, metaOf(volume).name, state].map(
-        (cell) => cell ?? '',
-      );
-    });
-  if (rows.length === 0) console.error('No volumes found.');
-  process.stdout.write(formatTable(['CLAIM', 'SIZE', 'TYPE', 'NODE', 'VOLUME', 'STATE'], rows.sort()));
-}
-
 function addLifeCycle(parent: Command): void {
   add(parent, 'list', 'Show volumes, where they are and how they fare.', '-A')
     .alias('ls')
     .option('-A, --all-namespaces', 'in every namespace')
     .action(({ namespace, allNamespaces }: Common & { allNamespaces?: boolean }) =>
-      withClient((client) => list(client, allNamespaces ? undefined : namespace)),
+      withClient((client) => listVolumes(client, allNamespaces ? undefined : namespace)),
     );
   addNewClaimOptions(add(parent, 'create <claim>', 'Make a claim.', 'scratch --size 10Gi --node n17'))
     .requiredOption('--size <quantity>', 'such as 10Gi', sizeOption)
@@ -119,6 +97,27 @@ function addMoves(parent: Command): void {
   });
 }
 
+function addReplicas(parent: Command): void {
+  const copies = "Keep a volume on this many nodes, or show its copies' ages.";
+  addWaitOption(add(parent, 'copies <claim>', copies, 'data-db-0 2', 'data-db-0'))
+    .argument('[n]', 'copies in all, the primary one included', copiesOption)
+    .option('--detach', 'do not wait until the replicas are whole')
+    .action((name: string, wanted: number | undefined, { namespace, ...options }: Common & CopiesOptions) =>
+      withClient((client) =>
+        wanted ? setCopies(client, { namespace, name }, wanted, options) : showCopies(client, { namespace, name }),
+      ),
+    );
+  const failover = 'Promote a replica, after saying how old it is. A healthy volume is moved, which loses nothing.';
+  addWaitOption(add(parent, 'failover <claim>', failover, 'data-db-0 --dry-run', 'data-db-0 --node-is-gone'))
+    .option('--to <node>', "default: the newest replica's")
+    .option('--node-is-gone', "your word that the volume's silent node is off, so that nothing is waited for")
+    .option('--dry-run', 'only say what would be lost')
+    .option('--yes', 'do not ask first on a terminal')
+    .action((name: string, { namespace, ...options }: Common & FailoverOptions) =>
+      withClient((client) => failOver(client, { namespace, name }, options)),
+    );
+}
+
 function addArchives(parent: Command): void {
   const out = 'Write a snapshot, or a claim that no pod is using, as a tar archive; a block volume as its bytes.';
   const exporting: Command = add(
@@ -144,9 +143,10 @@ function addArchives(parent: Command): void {
 }
 
 export function register(program: Command): void {
-  const parent = program.command('volume').description('Grow, snapshot, move, export and import volumes.');
+  const parent = program.command('volume').description('Grow, snapshot, move, replicate and back up volumes.');
   addExamples(parent, 'berth volume list', 'berth volume move data-db-0 --to n18');
   addLifeCycle(parent);
   addMoves(parent);
+  addReplicas(parent);
   addArchives(parent);
 }

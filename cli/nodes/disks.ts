@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import type { NodeLocalStorage } from '../../gen/berth/v1/volume_pb.ts';
+import type { NodeLocalStorage, PersistentVolume } from '../../gen/berth/v1/volume_pb.ts';
 import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
@@ -9,8 +9,10 @@ import { freeIn } from '../../libs/decisions/placement/disks/space.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
+import { copiesOf } from '../../libs/model/volumes/copies.ts';
 import { MAKE_POOL_HANDLER } from '../../libs/model/volumes/disk-steps.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
+import { counted } from '../../libs/transport/service/doctor-findings.ts';
 import { withClient } from '../connection/session.ts';
 import { addExamples } from '../options/common.ts';
 import { repeatedOption } from '../options/values.ts';
@@ -24,14 +26,31 @@ interface Options {
 
 const POOL_STEP = { timeoutSeconds: 60, expirySeconds: 10 };
 
-function rowsOf(storage: NodeLocalStorage, ledger: DiskLedger): string[][] {
+const poolKey = (node: string, type: string, pool: string): string => `${node} ${type} ${pool}`;
+
+/** For each pool, its replicas and clones: room that is reserved, but that no claim on that node accounts for. */
+function describeCopies(volumes: readonly PersistentVolume[]): (pool: string) => string[] {
+  const counts = new Map<string, number>();
+  for (const { role, allocation } of volumes.flatMap(({ spec }) => copiesOf(spec))) {
+    const key = allocation && `${role} ${poolKey(allocation.node, allocation.type, allocation.pool)}`;
+    if (key) counts.set(key, (counts.get(key) ?? 0) + 1);
+  }
+  return (pool) =>
+    ['Replica', 'Clone'].flatMap((role) => {
+      const count = counts.get(`${role} ${pool}`);
+      return count ? counted(count, role.toLowerCase()) : [];
+    });
+}
+
+function rowsOf(storage: NodeLocalStorage, ledger: DiskLedger, copiesIn: (pool: string) => string[]): string[][] {
   const node = metaOf(storage).name;
   const { nodeStorageInfo: all, filteredStorageInfo: offered } = storage.status ?? {};
   const { pools } = ledger.spaceOn(node);
   const row = (type: string, { name, message }: { name: string; message: string }, bytes: bigint, notes: string[]) => {
     const pool = pools.find((each) => each.type === type && each.name === name);
     const free = pool ? describeBytes(freeIn(pool)) : 'not offered';
-    return [node, type, name, describeBytes(Number(bytes)), free, message || notes.filter(Boolean).join(', ')];
+    const noted = [...notes.filter(Boolean), ...copiesIn(poolKey(node, type, name))];
+    return [node, type, name, describeBytes(Number(bytes)), free, message || noted.join(', ')];
   };
   const devices = all?.deviceInfo.filter(({ name, message }) => message || offered?.devices.includes(name));
   return [
@@ -49,7 +68,7 @@ function rowsOf(storage: NodeLocalStorage, ledger: DiskLedger): string[][] {
 }
 
 async function showDisks(client: BerthClient, nodes: readonly string[]): Promise<void> {
-  const [inventories, ...holdings] = await Promise.all([
+  const [inventories, volumes, snapshots] = await Promise.all([
     client.list(kinds.NodeLocalStorage),
     client.list(kinds.PersistentVolume),
     client.list(kinds.VolumeSnapshot),
@@ -58,9 +77,10 @@ async function showDisks(client: BerthClient, nodes: readonly string[]): Promise
   if (unknown !== undefined)
     throw new BerthError('NotFound', `no node ${JSON.stringify(unknown)} has reported its disks`);
   const ledger = new DiskLedger();
-  for (const object of [...inventories, ...holdings.flat()]) ledger.set(object);
+  for (const object of [...inventories, ...volumes, ...snapshots]) ledger.set(object);
   const shown = inventories.filter((each) => nodes.length === 0 || nodes.includes(metaOf(each).name));
-  const rows = shown.flatMap((each) => rowsOf(each, ledger));
+  const copiesIn = describeCopies(volumes);
+  const rows = shown.flatMap((each) => rowsOf(each, ledger, copiesIn));
   process.stdout.write(formatTable(['NODE', 'TYPE', 'NAME', 'SIZE', 'UNRESERVED', 'NOTES'], rows));
 }
 

@@ -2,12 +2,14 @@ import type { JsonObject } from '@bufbuild/protobuf';
 import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
 import type { ConfigMap, Secret } from '../../gen/berth/v1/config_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import type { VolumeCopies } from '../../gen/berth/v1/volume_service_pb.ts';
 import { healthOf } from '../../libs/decisions/kinds/definitions.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { formatAge, NONE, referenceTo } from '../../libs/model/resources/cells.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { layoutFor } from './columns.ts';
+import { copiesLines } from './copies.ts';
 import { indented, outline, tableLines } from './outline.ts';
 
 const ROWS_MAX = 50;
@@ -19,6 +21,8 @@ interface Related {
   readonly pods: readonly Pod[] | undefined;
   /** Oldest first. */
   readonly events: readonly Event[];
+  /** Of a claim or a volume. */
+  readonly copies?: VolumeCopies;
 }
 
 function capitalized(word: string): string {
@@ -81,10 +85,11 @@ function section(title: string, kind: Kind, objects: readonly AnyObject[], allNa
 }
 
 /** Everything about an object but a Secret's values. */
-export function formatDescription(object: AnyObject, { pods, events }: Related): string {
+export function formatDescription(object: AnyObject, { pods, events, copies }: Related): string {
   const lines = [
     ...outline(headOf(object)),
     ...Object.entries(bodyOf(object)).flatMap(([key, value]) => outline({ [key]: value })),
+    ...(copies ? copiesLines(copies) : []),
     ...(pods ? section('Pods', kinds.Pod, pods, !kindOf(object).namespaced) : []),
     ...section('Events', kinds.Event, events),
   ];

@@ -1,0 +1,144 @@
+import type { NodeDisks, PersistentVolume, PersistentVolumeClaim } from '../../gen/berth/v1/volume_pb.ts';
+import type { VolumeCopies } from '../../gen/berth/v1/volume_service_pb.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError, hasCode, refuse } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { ADDON_LABEL } from '../../libs/model/apps/addon-types.ts';
+import { APP_LABEL } from '../../libs/model/apps/names.ts';
+import { describeReplica, isWhole } from '../../libs/model/health/protection.ts';
+import { claimHealth } from '../../libs/model/health/storage-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
+import { claimKeysOf } from '../../libs/model/volumes/claims.ts';
+import { COPIES_ANNOTATION } from '../../libs/model/volumes/replication.ts';
+import { tolerateDisconnect, withDeadline } from '../objects/follow.ts';
+import { editObject, fetchObject, type NamespacedName } from '../objects/targets.ts';
+import { copiesLines } from '../output/copies.ts';
+import { createProgressPrinter } from '../output/progress.ts';
+import { listCopies } from './live-copies.ts';
+
+const POLL_MS = 500;
+
+export interface CopiesOptions {
+  readonly detach?: boolean;
+  readonly timeout?: number;
+}
+
+async function copiesOfClaim(client: BerthClient, name: NamespacedName): Promise<VolumeCopies | undefined> {
+  return (await listCopies(client, name.namespace)).find(({ claim }) => claim === keyOf(name));
+}
+
+export async function showCopies(client: BerthClient, name: NamespacedName): Promise<void> {
+  const { state, why } = claimHealth(await fetchObject(client, kinds.PersistentVolumeClaim, name));
+  const copies = (await copiesOfClaim(client, name)) ?? refuse(`claim ${name.name} has no volume yet`);
+  for (const line of copiesLines(copies)) console.log(line);
+  if (state !== 'healthy') console.error(printable(`${state}: ${why}`));
+}
+
+function whyNoReplicas(volume: PersistentVolume, disks: NodeDisks | undefined): string | undefined {
+  const { allocation, origin } = volume.spec ?? {};
+  const { type, node } = allocation ?? {};
+  if (origin?.readOnly) return 'it is a mounted snapshot';
+  if (type !== 'Directory') return `its type is ${type}, and only a Directory volume can`;
+  if (disks && !disks.replicates) {
+    const cause = disks.lacks.root ?? disks.lacks.xfsprogs ?? 'its agent is of 0.1, or keeps no images';
+    return `its node ${node} cannot replicate: ${cause}`;
+  }
+  const { state, pooled } = volume.status?.data ?? {};
+  if (state !== 'Ready' || pooled) return undefined;
+  return 'it is not an image in a pool; "berth volume move" takes it into one';
+}
+
+/** Refuses before anything is changed. Tenants cannot read volumes, and are told by the claim's health instead. */
+async function checkReplicable(client: BerthClient, { metadata, spec }: PersistentVolumeClaim): Promise<void> {
+  try {
+    const volume = spec?.volumeName ? await client.get(kinds.PersistentVolume, spec.volumeName) : undefined;
+    if (volume === undefined) return;
+    const disks = await client.get(kinds.NodeLocalStorage, volume.spec?.allocation?.node ?? '');
+    const obstacle = whyNoReplicas(volume, disks?.status);
+    if (obstacle) refuse(`${metadata?.name} cannot have replicas: ${obstacle}`);
+  } catch (error) {
+    if (!hasCode(error, 'PermissionDenied')) throw error;
+  }
+}
+
+/** An app or an add-on that states its copies would put its own number back, so that is where the new one goes. */
+async function ask(client: BerthClient, claim: PersistentVolumeClaim, copies: number): Promise<void> {
+  const { namespace, name, labels } = metaOf(claim);
+  const kind = labels[ADDON_LABEL] ? kinds.Addon : kinds.App;
+  const owner = labels[ADDON_LABEL] ?? labels[APP_LABEL];
+  if (owner && (await client.get(kind, owner, namespace))?.spec?.storage?.copies) {
+    await editObject(client, { kind, namespace, name: owner }, ({ spec }) => {
+      if (spec?.storage) spec.storage.copies = copies;
+    });
+  }
+  await editObject(client, { kind: kinds.PersistentVolumeClaim, namespace, name }, (latest) => {
+    metaOf(latest).annotations[COPIES_ANNOTATION] = String(copies);
+  });
+}
+
+async function warnOfSiblings(client: BerthClient, name: NamespacedName, wanted: number): Promise<void> {
+  const { namespace } = name;
+  const [pods, all] = await Promise.all([client.list(kinds.Pod, { namespace }), listCopies(client, namespace)]);
+  const groups = pods.map((pod) => (pod.spec ? claimKeysOf(metaOf(pod), pod.spec) : []));
+  const shared = new Set(groups.filter((keys) => keys.includes(keyOf(name))).flat());
+  for (const { claim, wanted: fewer } of all) {
+    if (claim === keyOf(name) || !shared.has(claim) || fewer >= wanted) continue;
+    console.error(`warning: ${claim} shares a pod with it, and has ${fewer} of ${wanted} copies. Raise that too.`);
+  }
+}
+
+/** Undefined once the volume has just these copies, all whole. */
+function whatRemains(copies: VolumeCopies | undefined, wanted: number, cause: string): string | undefined {
+  if (copies?.wanted !== wanted) return cause;
+  const { replicas } = copies;
+  if (1 + replicas.length < wanted) return cause;
+  const unfinished = replicas.filter((replica) => !isWhole(replica));
+  if (unfinished.length > 0) {
+    return unfinished
+      .map((each) => [`${each.node}: ${describeReplica(each)}`, each.message].filter(Boolean).join(': '))
+      .join('; ');
+  }
+  return 1 + replicas.length > wanted ? 'discarding a replica' : undefined;
+}
+
+/** Progress is never stored, so there is nothing to watch. */
+async function waitUntilWhole(client: BerthClient, name: NamespacedName, wanted: number, timeout = 0): Promise<void> {
+  const progress = createProgressPrinter();
+  let remains: string | undefined = '';
+  await withDeadline(timeout, async (signal) => {
+    for (let retries = 0; !signal.aborted; await sleep(POLL_MS, signal)) {
+      try {
+        const claim = await fetchObject(client, kinds.PersistentVolumeClaim, name);
+        remains = whatRemains(await copiesOfClaim(client, name), wanted, claimHealth(claim).why);
+        retries = 0;
+      } catch (error) {
+        tolerateDisconnect(error, ++retries);
+      }
+      if (remains === undefined) return;
+      if (remains) progress.show(name.name, remains);
+    }
+    throw new BerthError(
+      'DeadlineExceeded',
+      `stopped waiting for ${name.name}, which goes on${remains && `: ${remains}`}`,
+    );
+  }).finally(progress.end);
+}
+
+export async function setCopies(
+  client: BerthClient,
+  name: NamespacedName,
+  wanted: number,
+  { detach, timeout }: CopiesOptions,
+): Promise<void> {
+  const claim = await fetchObject(client, kinds.PersistentVolumeClaim, name);
+  if (wanted > 1) await checkReplicable(client, claim);
+  // A server of 0.1 would store the annotation and ignore it. It fails this call.
+  await warnOfSiblings(client, name, wanted);
+  await ask(client, claim, wanted);
+  const outcome = `${wanted} ${wanted === 1 ? 'copy' : 'copies'}`;
+  if (detach || !claim.spec?.volumeName) return console.log(`persistentvolumeclaim/${name.name} is to have ${outcome}`);
+  await waitUntilWhole(client, name, wanted, timeout);
+  console.log(`persistentvolumeclaim/${name.name} has ${outcome}`);
+}
