@@ -288,6 +288,80 @@ tests:
               summary: "A volume move has failed."
               description: 'The data is still on its source. "berth get volumemoves -A" gives the reason.'
 
+  - name: BerthReplicasBehind
+    interval: 1m
+    input_series:
+      - { series: 'berth_replicas{state="Late"}', values: 0x9 1x40 }
+      - { series: 'berth_replicas{state="Building"}', values: 1x50 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BerthReplicasBehind }
+      - eval_time: 45m
+        alertname: BerthReplicasBehind
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "A replica is late, has failed, or is on a silent node."
+              description: '"berth doctor" names it, with its age and the cause.'
+
+  - name: BerthCopiesMissing
+    interval: 1m
+    input_series:
+      - { series: 'berth_volume_copies{count="wanted"}', values: 4x50 }
+      - { series: 'berth_volume_copies{count="whole"}', values: 4x9 3x40 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BerthCopiesMissing }
+      - eval_time: 45m
+        alertname: BerthCopiesMissing
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "A volume has had fewer whole copies than it should for 30 minutes."
+              description: '"berth volume list -A" shows which.'
+
+  - name: BerthReplicaRepaired
+    interval: 1m
+    input_series:
+      - { series: 'berth_replica_repaired_bytes', values: 0x9 4096x40 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BerthReplicaRepaired }
+      - eval_time: 45m
+        alertname: BerthReplicaRepaired
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "A scrub found that a replica differed from its volume, and repaired it."
+              description: "Check the disks of both nodes."
+
+  - name: BerthBackupFailed
+    interval: 1m
+    input_series:
+      - { series: 'berth_backup_problems{work="backup"}', values: 0x9 1x40 }
+      - { series: 'berth_backup_problems{work="restore-test"}', values: 1x50 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BerthBackupFailed }
+      - eval_time: 45m
+        alertname: BerthBackupFailed
+        exp_alerts:
+          - exp_labels: { severity: warning, work: backup }
+            exp_annotations:
+              summary: "A backup has failed or is overdue."
+              description: '"berth doctor" names it, and gives the cause.'
+
+  - name: BerthRestoreTestFailed
+    interval: 1m
+    input_series:
+      - { series: 'berth_backup_problems{work="restore-test"}', values: 0x9 1x40 }
+      - { series: 'berth_backup_problems{work="backup"}', values: 1x50 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BerthRestoreTestFailed }
+      - eval_time: 45m
+        alertname: BerthRestoreTestFailed
+        exp_alerts:
+          - exp_labels: { severity: warning, work: restore-test }
+            exp_annotations:
+              summary: "A restore test has failed or is overdue."
+              description: 'The backups may be of no use. "berth doctor" gives the cause.'
+
   - name: BerthRouterErrors
     interval: 1m
     input_series:

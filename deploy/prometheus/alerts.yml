@@ -157,6 +157,43 @@ groups:
           summary: "A volume move has failed."
           description: 'The data is still on its source. "berth get volumemoves -A" gives the reason.'
 
+      - alert: BerthReplicasBehind
+        expr: sum(berth_replicas{state=~"Late|Failed|Unknown"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A replica is late, has failed, or is on a silent node."
+          description: '"berth doctor" names it, with its age and the cause.'
+
+      - alert: BerthCopiesMissing
+        expr: sum(berth_volume_copies{count="whole"}) < sum(berth_volume_copies{count="wanted"})
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "A volume has had fewer whole copies than it should for 30 minutes."
+          description: '"berth volume list -A" shows which.'
+
+      - alert: BerthReplicaRepaired
+        expr: berth_replica_repaired_bytes > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A scrub found that a replica differed from its volume, and repaired it."
+          description: "Check the disks of both nodes."
+
+      - alert: BerthBackupFailed
+        expr: berth_backup_problems{work="backup"} > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A backup has failed or is overdue."
+          description: '"berth doctor" names it, and gives the cause.'
+
+      - alert: BerthRestoreTestFailed
+        expr: berth_backup_problems{work="restore-test"} > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A restore test has failed or is overdue."
+          description: 'The backups may be of no use. "berth doctor" gives the cause.'
+
       - alert: BerthRouterErrors
         expr: |
           sum by (instance) (rate(berth_router_requests_total{code="5xx"}[5m]))

@@ -17,6 +17,7 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { faultyDisksOf } from '../../../libs/model/volumes/disk-faults.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Caches } from '../caches.ts';
+import { reportProtectionMetrics } from './protection-metrics.ts';
 
 const POD_STATES = ['waiting', 'not-ready', 'ready', 'terminating', 'succeeded', 'failed'];
 const NODE_STATES = ['ready', 'cordoned', 'unknown'];
@@ -69,6 +70,7 @@ export function reportClusterMetrics({ signal }: Term, caches: Caches): void {
   metrics.volumes.report(signal, () => countBy(informer(kinds.PersistentVolume).items.values(), phaseOf, ['Bound']));
   metrics.moves.report(signal, () => countBy(informer(kinds.VolumeMove).items.values(), phaseOf, MAIN_PHASES));
   metrics.operations.report(signal, () => countBy(informer(kinds.Operation).items.values(), phaseOf, MAIN_PHASES));
+  reportProtectionMetrics(signal, caches);
   metrics.diskFaults.report(signal, () => [
     [[...informer(kinds.NodeLocalStorage).items.values()].flatMap(faultyDisksOf).length],
   ]);

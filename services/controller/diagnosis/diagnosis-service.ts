@@ -19,8 +19,9 @@ import {
 } from '../../../libs/transport/service/doctor-findings.ts';
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { Caches } from '../caches.ts';
-import { checkVolumes, checkWorkloads } from './health-checks.ts';
+import { checkBackupPolicies, checkVolumes, checkWorkloads } from './health-checks.ts';
 import { checkConfinement, checkNetwork } from './network-checks.ts';
+import { checkDiverged, checkReplicas, checkRestic, checkUnprotected } from './protection-checks.ts';
 import { checkVolumeTools } from './volume-tool-checks.ts';
 
 const LONG_WAIT_MS = 5 * 60_000;
@@ -124,6 +125,11 @@ const CHECKS = [
   checkDisks,
   checkVolumeTools,
   checkVolumes,
+  checkReplicas,
+  checkDiverged,
+  checkBackupPolicies,
+  checkRestic,
+  checkUnprotected,
   checkWorkloads,
   checkPods,
   checkIngressCertificates,

@@ -2,16 +2,17 @@ import type { PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth
 import { healthOf } from '../../../libs/decisions/kinds/definitions.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import type { Health } from '../../../libs/model/health/health.ts';
+import { FAILOVER_COMMAND } from '../../../libs/model/health/storage-health.ts';
 import { holdsCapacity, wholePod } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { type DoctorFinding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
 import type { Caches } from '../caches.ts';
 
-function fixFor(object: AnyObject, { word }: Health): string {
+function fixFor(object: AnyObject, { word, why }: Health): string {
   const { namespace, name } = metaOf(object);
   const target = `${kindOf(object).name.toLowerCase()} ${name}${namespace && ` -n ${namespace}`}`;
-  if (word !== 'Lost') return `see "berth describe ${target}"`;
+  if (word !== 'Lost' || why.includes(FAILOVER_COMMAND)) return `see "berth describe ${target}"`;
   const rejoin = 'join its machine again under the same name, or';
   if (kindOf(object) !== kinds.PersistentVolumeClaim) return `${rejoin} "berth delete ${target} --force"`;
   if (!(object as PersistentVolumeClaim).status?.node) return `"berth delete ${target}", and make it again`;
@@ -44,6 +45,11 @@ export function checkVolumes(caches: Caches, nowMs: number): DoctorFinding[] {
     !volume.spec?.podVolume && claims.has(holderOf(volume) ?? '');
   const unclaimed = [...caches.informer(kinds.PersistentVolume).items.values()].filter((each) => !isClaimed(each));
   return healthFindings('volumes', [...claims.values(), ...unclaimed, ...allOf(caches, kinds.VolumeSnapshot)], nowMs);
+}
+
+export function checkBackupPolicies(caches: Caches, nowMs: number): DoctorFinding[] {
+  const policies = allOf(caches, kinds.BackupPolicy);
+  return policies.length > 0 ? healthFindings('backups', policies, nowMs) : [];
 }
 
 /** An object or pod that has an owner is reported through that owner. */
