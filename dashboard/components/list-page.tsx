@@ -25,6 +25,8 @@ interface Props<Row> extends Pick<TableProps<Row>, 'columns' | 'empty'> {
   readonly title: string;
   readonly objects: Loaded<readonly Row[]>;
   readonly tools?: ComponentChildren;
+  /** Cards to show below the list. */
+  readonly children?: ComponentChildren;
   order?(a: NoInfer<Row>, b: NoInfer<Row>): number;
 }
 
@@ -51,6 +53,7 @@ export function ListPage<Row extends AnyObject>(props: Props<Row>) {
           )}
         </Await>
       </div>
+      {props.children}
     </Page>
   );
 }

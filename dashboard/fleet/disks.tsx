@@ -1,9 +1,10 @@
 import type { NodeLocalStorage, PersistentVolume } from '../../gen/berth/v1/volume_pb.ts';
 import type { NodeSpace } from '../../libs/decisions/placement/disks/space.ts';
+import { storedCopiesOf } from '../../libs/model/health/protection.ts';
 import { volumeHealth } from '../../libs/model/health/storage-health.ts';
 import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
-import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
+import { copyOn, movingCopyOf } from '../../libs/model/volumes/copies.ts';
 import { displayDataState } from '../../libs/model/volumes/volume-state.ts';
 import { HealthBadge } from '../components/health.tsx';
 import { Meter } from '../components/indicators.tsx';
@@ -84,10 +85,20 @@ export function claimOf(volume: PersistentVolume): string {
   return volume.spec?.claimRef ? keyOf(volume.spec.claimRef) : metaOf(volume).name;
 }
 
-/** Includes volumes that are moving to or from the node, since both copies use space. */
+function describeCopyOn(node: string, volume: PersistentVolume): string {
+  const replica = storedCopiesOf(volume).replicas.find((each) => each.node === node);
+  if (replica) return `Replica, ${replica.state.toLowerCase()}`;
+  const other = copyOn(volume.spec, node, 'Incoming', 'Superseded', 'Discarded');
+  if (other) return other.role;
+  return volume.spec?.divergedFrom && volume.status?.phase !== 'Bound' ? 'Diverged' : 'Primary';
+}
+
+/** Includes replicas, and volumes that are moving to or from the node, since each copy uses space. */
 export function VolumesCard({ volumes, node }: { volumes: readonly PersistentVolume[]; node: string }) {
   const copyOf = ({ spec }: PersistentVolume) =>
-    [spec?.allocation, movingCopyOf(spec)?.allocation].find((each) => each?.node === node);
+    spec?.allocation?.node === node
+      ? spec.allocation
+      : copyOn(spec, node, 'Incoming', 'Superseded', 'Replica', 'Discarded')?.allocation;
   const here = volumes.filter(copyOf).sort(byKey);
   return (
     <TableCard
@@ -106,6 +117,7 @@ export function VolumesCard({ volumes, node }: { volumes: readonly PersistentVol
           </>
         ),
         Size: (volume) => describeBytes(Number(copyOf(volume)?.bytes)),
+        Copy: (volume) => describeCopyOn(node, volume),
         Pool: (volume) => `${copyOf(volume)?.pool} (${copyOf(volume)?.type})`,
         Volume: (volume) => <code>{metaOf(volume).name}</code>,
       }}

@@ -152,7 +152,17 @@ test('the map fills as pods are placed, and a node shows its pods, groups, disks
   await shown(region(page, 'Volumes')).toMatch(/default\/data-db-0 Bound Ready.* 32 MiB/);
   await shown(region(page, 'Disk reserved')).toContain('32 MiB of');
   await visit(page, 'volumes');
-  await shown(row(page, 'data-db-0')).toContain('Bound 32 MiB');
+  await shown(row(page, 'data-db-0').first()).toMatch(/Bound 32 MiB .* None Never Never/);
+  await shown(region(page, 'One copy and no backup')).toMatch(/data-db-0 default 32 MiB node-\d/);
+  const target = { to: '/backups', secretName: 'keys' };
+  await apply(kinds.BackupPolicy, 'nightly', {
+    schedule: '0 3 * * *',
+    suspend: true,
+    selector: { matchLabels: { a: 'b' } },
+    target,
+  });
+  await shown(region(page, 'Backup policies')).toMatch(/nightly default .* 0 3 \* \* \* \/backups 0 Never Never/);
+  await cluster.client.delete(kinds.BackupPolicy, 'nightly');
 });
 
 test('a rollout is followed, and its pending pod says why', async () => {
@@ -182,7 +192,9 @@ test('what is broken is not green, and says why', async () => {
   await cluster.berth('volume', 'create', 'spare', '--size', '16Mi', '--node', 'node-1');
   await cluster.berth('volume', 'grow', 'spare', '500Ti');
   await visit(page, 'volumes');
-  await shown(row(page, 'spare')).toMatch(/Bound it has not grown: node-1 is .* short .* 16 MiB 500 TiB requested/);
+  await shown(row(page, 'spare').first()).toMatch(
+    /Bound it has not grown: node-1 is .* short .* 16 MiB 500 TiB requested/,
+  );
   await cluster.berth('volume', 'create', 'unused', '--size', '16Mi', '--class', 'gold');
   await shown(row(page, 'unused')).toContain('Pending there is no StorageClass gold – 16 MiB requested');
   await cluster.berth('delete', 'pvc/spare', 'pvc/unused', `pv/${(await volumeOf(cluster, 'spare')).name}`);
