@@ -53,7 +53,8 @@ export function serveBackups(api: Api, { keys, blobs }: { keys: ClusterKeys; blo
   }
 
   const needs: Needs<typeof BackupService> = {
-    createBackup: access('create', 'backups'),
+    // Not "backups", which is the kind that tenants may write.
+    createBackup: access('create', 'backups/file'),
     describeRestore: access('get', 'restores'),
     releaseRestore: access('update', 'restores'),
   };
