@@ -46,6 +46,7 @@ import { startDefaultClass } from './volumes/default-class.ts';
 import { startMoveController } from './volumes/moves/move-controller.ts';
 import { startNodeStorageSync } from './volumes/node-storage.ts';
 import { startPodClaims } from './volumes/pod-claims.ts';
+import { startReplicaController } from './volumes/replicas/replica-controller.ts';
 import { serveReplicas } from './volumes/replicas/replica-service.ts';
 import { createStorageContext } from './volumes/storage-context.ts';
 import { startVolumeController } from './volumes/volume-controller.ts';
@@ -70,7 +71,7 @@ export async function start(
   const routes = serveRoutes(server, servicesOnly(service));
   const oneOffs = serveOneOffs(server, hold.guard(servicesOnly(service)));
   const workloadCalls = serveWorkloads(server, hold.guard(servicesOnly(service)));
-  const replicas = serveReplicas(server, servicesOnly(service));
+  const replicas = serveReplicas(server, servicesOnly(service), hold);
   const diagnosis = serveDiagnosis(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
   const delivery = createLeaderChannel(service, DELIVERY_ROLE);
@@ -89,6 +90,7 @@ export async function start(
 
     const storage = createStorageContext(term, context, service);
     startVolumeController(term, storage);
+    replicas.failovers.set(term, startReplicaController(term, storage, silence));
     startPodClaims(term, storage);
     startBackupController(term, storage);
     startNodeStorageSync(term, context);
@@ -129,7 +131,7 @@ export async function start(
       await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));
       reportClusterMetrics(term, caches);
       diagnosis.set(term, caches);
-      replicas.set(term, caches);
+      replicas.copies.set(term, caches);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

@@ -13,6 +13,7 @@ export const settings = {
   }),
   moveGiveUpAfter: durationSetting('how long a move may keep failing', '60s'),
   backupGiveUpAfter: durationSetting('how long a backup or a restore test waits for what is in its way', '5m'),
+  replicaRebuildAfter: durationSetting('how long a replica may be silent or failing before it is rebuilt', '10m'),
   eventTtl: durationSetting('how long an event is kept', '1h'),
   eventsMax: integerSetting('most events kept; the oldest go first', 10_000, 1_000_000),
   endedPodsMax: integerSetting('most ended pods kept; the oldest go first', 5_000, 1_000_000),

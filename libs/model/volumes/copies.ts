@@ -35,3 +35,22 @@ export function withCopies({ spec, ...volume }: PersistentVolume, copies: readon
   const secondCopy = copies.find(({ role }) => role === 'Incoming' || role === 'Superseded')?.allocation;
   return { ...volume, spec: spec && { ...spec, copies: [...copies], secondCopy } };
 }
+
+/** True while a node holds a replica, or has yet to wipe one. */
+export function hasReplicaData(spec: VolumeSpec | undefined): boolean {
+  return findCopy(spec, 'Replica', 'Discarded') !== undefined;
+}
+
+/** Has the replicas on these nodes wiped. They stay charged until their nodes say that nothing is left. */
+export function withDiscarded(volume: PersistentVolume, nodes: readonly string[]): PersistentVolume {
+  const goes = ({ role, allocation }: VolumeCopy): boolean =>
+    role === 'Replica' && nodes.includes(allocation?.node ?? '');
+  const copies = copiesOf(volume.spec).map((copy) => (goes(copy) ? { ...copy, role: 'Discarded' } : copy));
+  const { status } = volume;
+  const replicas = status?.replicas.filter(({ node }) => !nodes.includes(node)) ?? [];
+  return withCopies({ ...volume, status: status && { ...status, replicas } }, copies);
+}
+
+export function replicaNodesOf(spec: VolumeSpec | undefined): string[] {
+  return replicasOf(spec).map(({ allocation }) => allocation?.node ?? '');
+}

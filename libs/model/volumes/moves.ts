@@ -4,6 +4,9 @@ import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
 /** On a move that a drain started, the node being drained. Uncordoning that node cancels the move. */
 export const DRAIN_ANNOTATION = 'berth/drain';
 
+/** On a cordoned node whose drain takes its data along, so that its replicas are replaced. Uncordoning removes it. */
+export const DRAINS_REPLICAS_ANNOTATION = 'berth/drain-replicas';
+
 /** On a volume: the uid of a move that ended while its source was out of the cluster. The source drops that seal. */
 export const ENDED_MOVE_ANNOTATION = 'berth/ended-move';
 

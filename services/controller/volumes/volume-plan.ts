@@ -11,7 +11,9 @@ import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.
 import { capacityKeptFor, keepsCapacityForPod } from '../../../libs/model/pods/kept-capacity.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
-import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
+import { removeObject } from '../../../libs/model/resources/object-operations.ts';
+import { hasReplicaData, movingCopyOf, replicaNodesOf, withDiscarded } from '../../../libs/model/volumes/copies.ts';
+import { withFence } from '../../../libs/model/volumes/failover.ts';
 
 import { type StoragePlan, type StorageView, stateWithoutNode } from './storage-plan.ts';
 
@@ -61,6 +63,10 @@ function hasDependents({ metadata, spec }: PersistentVolume, { storageIndex }: S
 /** Data is wiped only once its claim is gone, and only if the volume was deleted or its reclaim policy is Delete. */
 export function planVolume(volume: PersistentVolume, view: StorageView): StoragePlan<PersistentVolume> {
   const { spec, status } = volume;
+  if (status?.phase === 'Wiping' && status.data?.state === 'Wiped') {
+    // pod-source keeps the record while a replica has yet to be wiped.
+    return hasReplicaData(spec) ? {} : { writes: [removeObject(volume)] };
+  }
   const absent = stateWithoutNode(spec?.allocation?.node, status?.data?.state, view);
   if (absent && absent.message !== status?.data?.message) {
     const data = { ...(status?.data ?? create(DataStateSchema)), ...absent };
@@ -73,5 +79,6 @@ export function planVolume(volume: PersistentVolume, view: StorageView): Storage
     metaOf(volume).deletionTimestamp || (spec?.claimRef && spec.persistentVolumeReclaimPolicy === 'Delete');
   if (!isDoomed) return spec?.claimRef ? {} : { next: withStatus(volume, { phase: 'Available' }) };
   if (movingCopyOf(spec) || hasDependents(volume, view)) return { retryLater: true };
-  return { next: withStatus(volume, { phase: 'Wiping' }), irreversible: true };
+  const discarded = withDiscarded(withFence(volume, undefined), replicaNodesOf(spec));
+  return { next: withStatus(discarded, { phase: 'Wiping' }), irreversible: true };
 }

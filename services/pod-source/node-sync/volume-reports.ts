@@ -10,6 +10,7 @@ import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
+import { hasReplicaData } from '../../../libs/model/volumes/copies.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { PodSourceContext } from '../context.ts';
 import { NO_WRITE, type PlannedWrite } from '../origins/store/pod-writer.ts';
@@ -18,7 +19,9 @@ const FAULT_STATES = ['Missing', 'Failed'];
 
 function writesForVolume(volume: PersistentVolume, data: DataState): Transaction {
   const { status } = volume;
-  if (data.state === 'Wiped') return status?.phase === 'Wiping' ? [removeObject(volume)] : [];
+  if (data.state === 'Wiped' && status?.phase !== 'Wiping') return [];
+  // While a replica has yet to be wiped the record stays, and the controller removes it afterwards.
+  if (data.state === 'Wiped' && !hasReplicaData(volume.spec)) return [removeObject(volume)];
   if (!status || (status.data && sameMessage(status.data, data))) return [];
   const next = { ...volume, status: { ...status, data, provisioned: status.provisioned || data.state === 'Ready' } };
   return [putObject(next)];

@@ -66,6 +66,17 @@ export async function chooseFor(context: StorageContext, group: MoveGroup, wante
   return toChoice((await context.extender.chooseDestinations(request)).destinations[0]);
 }
 
+/** The node for one more replica of the group's volumes. The copies on the nodes in `leaving` are to go. */
+export async function chooseReplicaNode(
+  context: StorageContext,
+  group: MoveGroup,
+  leaving: string[],
+): Promise<DestinationChoice> {
+  const volumes = group.volumes.map((volume) => metaOf(volume).name);
+  const request = { group: { ...describe(context, group), volumes }, leaving };
+  return toChoice((await context.extender.chooseReplicaNode(request)).destination);
+}
+
 /** Each answer counts the earlier ones as placed: first the groups, then the pods that their workloads replace. */
 export async function forecastDrain(
   context: StorageContext,

@@ -1,0 +1,52 @@
+// The end of a replica: its node wipes it, and only then is its space given back.
+
+import type { PersistentVolume, VolumeCopy } from '../../../../gen/berth/v1/volume_pb.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
+import { copiesOf, copyOn, movingCopyOf, withCopies } from '../../../../libs/model/volumes/copies.ts';
+import { isReplicated } from '../../../../libs/model/volumes/replication.ts';
+import { check, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import { isSilent } from '../../nodes/node-status.ts';
+import type { ReplicaContext } from './observe-group.ts';
+import { reportOn } from './reports.ts';
+
+function discardedOn({ spec }: PersistentVolume): string[] {
+  return copiesOf(spec).flatMap(({ role, allocation }) => (role === 'Discarded' && allocation ? allocation.node : []));
+}
+
+/** Drops the entries of discarded copies that are gone, and each Clone that then has no copy to serve. */
+export function withoutSpentCopies(volume: PersistentVolume, isGone: (copy: VolumeCopy) => boolean): PersistentVolume {
+  const { spec } = volume;
+  const left = withCopies(
+    volume,
+    copiesOf(spec).filter((copy) => copy.role !== 'Discarded' || !isGone(copy)),
+  );
+  const serves = (node = ''): boolean =>
+    node === spec?.allocation?.node
+      ? isReplicated(spec) || movingCopyOf(spec) !== undefined
+      : movingCopyOf(spec) !== undefined || copyOn(left.spec, node, 'Replica', 'Discarded') !== undefined;
+  const copies = copiesOf(left.spec).filter(({ role, allocation }) => role !== 'Clone' || serves(allocation?.node));
+  return copies.length === copiesOf(spec).length ? volume : withCopies(volume, copies);
+}
+
+/** Frees the space of copies that their nodes have wiped. A node that has been deleted is not waited for. */
+export function freeSpentCopies(context: ReplicaContext, volume: PersistentVolume): Transaction {
+  const deleted = discardedOn(volume).filter((node) => context.view.node(node) === undefined);
+  const isGone = (copy: VolumeCopy): boolean =>
+    deleted.includes(copy.allocation?.node ?? '') || reportOn(context.offers.offers, volume, copy)?.wiped === true;
+  const next = withoutSpentCopies(volume, isGone);
+  // A node may be so new that the volume reached the caches first.
+  const stillMissing = deleted.map((key) => check({ collection: kinds.Node.collection, key, ifRevision: 0n }));
+  return next === volume ? [] : [...stillMissing, putObject(next)];
+}
+
+/** Says why the record of a volume that is being wiped stays, if that is for a replica on a silent node. */
+export function noteWipingWait({ view }: ReplicaContext, volume: PersistentVolume): Transaction {
+  const { status } = volume;
+  const node = discardedOn(volume).find((name) => isSilent(view.node(name)));
+  const remedy = `if it is gone for good, "berth delete node ${node}"`;
+  const replicationMessage = node ? `${node} is silent, and has a replica to wipe; ${remedy}` : '';
+  if (!status || status.replicationMessage === replicationMessage) return [];
+  const next: PersistentVolume = { ...volume, status: { ...status, replicationMessage } };
+  return [putObject(next)];
+}
