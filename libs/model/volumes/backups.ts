@@ -1,12 +1,13 @@
 // How backups are laid out at a target. People restore from it with restic alone, so none of this may change.
 
 import { refuse } from '../../basics/errors/berth-error.ts';
+import type { Credentials } from '../../transport/restic/access.ts';
 
 /** Where the control plane's repository is. No namespace can have this name. */
 export const CONTROL_PLANE_REPOSITORY = '_control-plane';
 /** The one file in the backup of a block volume. */
 export const BLOCK_FILE = 'volume.img';
-/** restic refuses to save nothing, so the backup of an empty volume holds this empty file. */
+/** restic refuses to save nothing, so the backup of an empty volume holds this one file. */
 export const EMPTY_FILE = '.berth-empty-volume';
 
 /** The keys of a target's Secret. */
@@ -23,9 +24,6 @@ const BYTE_ORDER_MARKS = new Map([
   ['255,254', 'utf-16le'],
   ['254,255', 'utf-16be'],
 ]);
-
-/** Each is empty if the Secret lacks it. */
-export type BackupCredentials = Readonly<Record<keyof typeof SECRET_KEYS, string>>;
 
 /** Below a target's `to`. */
 export function repositoryPath(namespace: string, claim: string): string {
@@ -48,7 +46,7 @@ export function decodePassphrase(bytes: Uint8Array): string {
 }
 
 /** `name` is the Secret's, for messages. */
-export function credentialsOf(name: string, data: Readonly<Record<string, Uint8Array>>): BackupCredentials {
+export function credentialsOf(name: string, data: Readonly<Record<string, Uint8Array>>): Credentials {
   const text = (key: string): string => new TextDecoder().decode(data[key]).trim();
   const passphrase = decodePassphrase(data[SECRET_KEYS.passphrase] ?? new Uint8Array());
   if (passphrase === '') refuse(`the Secret ${name} has no "${SECRET_KEYS.passphrase}"`);
