@@ -11,7 +11,7 @@ import {
   type ServiceContext,
   servicesOnly,
 } from '../../libs/transport/service/service.ts';
-import { createRestoreHold } from '../../libs/transport/store/restores.ts';
+import { createRestoreHold, readRestore } from '../../libs/transport/store/restores.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { startAutoscalerController } from './autoscaling/autoscaler-controller.ts';
 import { startBackupController } from './backups/backup-controller.ts';
@@ -76,7 +76,7 @@ export async function start(
   const address = await server.listen(service.host, 0);
   const delivery = createLeaderChannel(service, DELIVERY_ROLE);
 
-  function startControllers(term: Term, context: ControllerContext, silence: NodeSilence): void {
+  function startControllers(term: Term, context: ControllerContext, silence: NodeSilence, epochStart: bigint): void {
     startDeploymentController(term, context);
     startStatefulSetController(term, context);
     startDaemonSetController(term, context);
@@ -90,7 +90,7 @@ export async function start(
 
     const storage = createStorageContext(term, context, service);
     startVolumeController(term, storage);
-    replicas.failovers.set(term, startReplicaController(term, storage, silence));
+    replicas.failovers.set(term, startReplicaController(term, { ...storage, silence, epochStart }));
     startPodClaims(term, storage);
     startBackupController(term, storage);
     startNodeStorageSync(term, context);
@@ -128,7 +128,8 @@ export async function start(
       const silence = startNodeController(term, context);
       startSubnetController(term, context);
       routes.set(term, startRouteController(term, context));
-      await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));
+      const epochStart = (await readRestore(store))?.epochStart ?? 0n;
+      await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence, epochStart));
       reportClusterMetrics(term, caches);
       diagnosis.set(term, caches);
       replicas.copies.set(term, caches);

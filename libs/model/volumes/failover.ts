@@ -7,7 +7,6 @@ import {
   type PersistentVolume,
   PersistentVolumeSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { epochOf } from '../../transport/store/restores.ts';
 import { metaOf, newMetadata } from '../resources/metadata.ts';
 import { copiesOf, copyOn, withCopies } from './copies.ts';
 
@@ -21,8 +20,8 @@ export function withFence(volume: PersistentVolume, fence: FailoverFence | undef
 }
 
 /** True of a fence that a backup brought back. What it says of the nodes may have stopped being true long ago. */
-export function isFromEarlierEpoch(fence: FailoverFence, term: bigint): boolean {
-  return epochOf(fence.term) < epochOf(term);
+export function predatesRestore(fence: FailoverFence, epochStart: bigint): boolean {
+  return fence.term < epochStart;
 }
 
 /** The volume that keeps this one's primary copy after a failover. Only a deletion by name wipes it. */

@@ -1,7 +1,7 @@
 // When a fence is raised unasked, and when one that stands is lifted or leads to a promotion.
 
 import type { FailoverFence } from '../../../../gen/berth/v1/volume_pb.ts';
-import { fenceOf, isFromEarlierEpoch } from '../../../../libs/model/volumes/failover.ts';
+import { fenceOf, predatesRestore } from '../../../../libs/model/volumes/failover.ts';
 import { isReplicated, needsLease } from '../../../../libs/model/volumes/replication.ts';
 import { type Candidate, candidateOn, leaseWaitMs, newestOf, replicaNodesIn, whyPodsStay } from './candidates.ts';
 import { type Member, nameOf, type ReplicaGroup, replicaOn } from './replica-group.ts';
@@ -43,11 +43,11 @@ function commandFor({ node, nodeNamed }: ReplicaGroup, [member]: readonly Member
   return nodeNamed(node).isReady ? `see "${command}"` : `if ${node} is off, see "${command} --node-is-gone"`;
 }
 
-function advanceFence(group: ReplicaGroup, fence: FailoverFence, term: bigint): FailoverStep {
+function advanceFence(group: ReplicaGroup, fence: FailoverFence, epochStart: bigint): FailoverStep {
   const members = group.members.filter(({ volume }) => fenceOf(volume)?.id === fence.id);
   const lift = (cause: string): FailoverStep => ({ action: 'lift', members, cause });
   const waiting = { action: 'wait', recheckMs: POLL_MS } as const;
-  if (isFromEarlierEpoch(fence, term)) return lift('it was begun before the store was restored');
+  if (predatesRestore(fence, epochStart)) return lift('it was begun before the store was restored');
   // A new leader has heard nothing yet, which says nothing of either node.
   if (members.some((member) => replicaOn(member, fence.node)?.isAwaited)) return waiting;
   const candidate = candidateOn(fence.node, members, group);
@@ -104,8 +104,8 @@ function considerFence(group: ReplicaGroup): FailoverStep {
   };
 }
 
-/** The group's next step towards a failover or away from one. `term` is this leader's. */
-export function planFailover(group: ReplicaGroup, term: bigint): FailoverStep {
+/** The group's next step towards a failover or away from one. `epochStart` is that of the last restore, or 0. */
+export function planFailover(group: ReplicaGroup, epochStart: bigint): FailoverStep {
   const fence = group.members.map(({ volume }) => fenceOf(volume)).find(Boolean);
-  return fence ? advanceFence(group, fence, term) : considerFence(group);
+  return fence ? advanceFence(group, fence, epochStart) : considerFence(group);
 }

@@ -71,7 +71,7 @@ function whyPodsWouldStay(group: ReplicaGroup, { volume }: Member): string | und
 }
 
 export function planGroup(context: ReplicaContext, group: ReplicaGroup, { refusal }: GroupMemory): GroupPlan {
-  const step = planFailover(group, context.term);
+  const step = planFailover(group, context.epochStart);
   const failover = failoverChange(step, group, context);
   if (step.action !== 'wait' || failover.transactions.length > 0) return failover;
   const transactions = specWrites(context, group);

@@ -19,6 +19,8 @@ export interface ReplicaContext extends StorageContext {
   readonly silence: NodeSilence;
   /** This leader's. */
   readonly term: bigint;
+  /** The first revision after the last restore, or 0. */
+  readonly epochStart: bigint;
 }
 
 /** What the leader keeps in memory about a group. Losing it makes every wait begin again. */

@@ -13,8 +13,6 @@ import { fenceOf, withFence } from '../../../../libs/model/volumes/failover.ts';
 import { defineIndex } from '../../../../libs/transport/feed/indexes.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import type { NodeSilence } from '../../nodes/node-controller.ts';
-import type { StorageContext } from '../storage-context.ts';
 import { addReplicas } from './add-replicas.ts';
 import { planRequest } from './failover-request.ts';
 import { type GroupChange, newFence, raising } from './failover-writes.ts';
@@ -38,8 +36,8 @@ const namesInGroup = defineIndex((volume: PersistentVolume) => [groupKeyOf(volum
 const isWiping = ({ status }: PersistentVolume): boolean => status?.phase === 'Wiping';
 
 /** Keeps each group of volumes' replicas as asked, and fails it over. Only pod-source commits a replica's space. */
-export function startReplicaController(term: Term, storage: StorageContext, silence: NodeSilence): BeginFailover {
-  const context: ReplicaContext = { ...storage, silence, term: term.id };
+export function startReplicaController(term: Term, given: Omit<ReplicaContext, 'term'>): BeginFailover {
+  const context: ReplicaContext = { ...given, term: term.id };
   const { storageIndex } = context.view;
   const volumes = context.informer(kinds.PersistentVolume);
   const log = term.log.child({ controller: NAME });
