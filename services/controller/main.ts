@@ -15,6 +15,7 @@ import { createRestoreHold, readRestore } from '../../libs/transport/store/resto
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { startAutoscalerController } from './autoscaling/autoscaler-controller.ts';
 import { startBackupController } from './backups/backup-controller.ts';
+import { startPolicyController } from './backups/policies/policy-controller.ts';
 import { createCaches } from './caches.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
@@ -93,6 +94,7 @@ export async function start(
     replicas.failovers.set(term, startReplicaController(term, { ...storage, silence, epochStart }));
     startPodClaims(term, storage);
     startBackupController(term, storage);
+    startPolicyController(term, storage);
     startNodeStorageSync(term, context);
     startDefaultClass(term, context);
     const drain = startDrain(term, startMoveController(term, storage, disruptions));

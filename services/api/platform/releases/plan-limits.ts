@@ -2,12 +2,12 @@ import { create } from '@bufbuild/protobuf';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { imageRefusal } from '../../../../libs/decisions/admission/tenant-limits.ts';
+import { checkQuota } from '../../../../libs/decisions/kinds/check-quota.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan } from '../../../../libs/model/tenants/plans.ts';
 import type { Api } from '../../context.ts';
-import { checkQuota } from '../../resources/tenancy/quotas.ts';
 
 // A tenant's limits, for the pods of an app that do not pass through admission because no apply creates them.
 
