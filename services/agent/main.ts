@@ -6,6 +6,7 @@ import { createManager } from '../../libs/transport/manager/manager.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
 import type { RunningService } from '../../libs/transport/service/service.ts';
 import { serveAccess } from './access/access.ts';
+import { createHookRunner } from './access/backup-hooks.ts';
 import { createNodeCommands } from './commands/commands.ts';
 import { releaseCopies } from './disks/copies/copies.ts';
 import { openDisks } from './disks/disks.ts';
@@ -75,7 +76,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const local: LocalNode = { name, host: facts.address, folder, bus, log, api, pods };
   // Handlers for operations are registered here, with commands.addHandler.
   const commands = createNodeCommands(local, settings);
-  addDiskHandlers(commands, disks);
+  addDiskHandlers(commands, disks, createHookRunner(local, reporting.signal));
   const offered = createDeferred();
   offered.promise.catch(() => {});
   const sendOffer = createOfferSender(sender);

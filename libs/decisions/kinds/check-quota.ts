@@ -1,7 +1,7 @@
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
-import { metaOf, } from '../../model/resources/metadata.ts';
+import { metaOf } from '../../model/resources/metadata.ts';
 import { computePlan, type Plans } from '../../model/tenants/plans.ts';
 import { excesses, hardLimitsOf, quotaKinds, usageOf } from '../../model/tenants/quota.ts';
 import { conflictGuard } from '../../transport/store/conflict-guard.ts';

@@ -1,5 +1,6 @@
 import { isMessage } from '@bufbuild/protobuf';
 import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { JobSpec } from '../../../gen/berth/v1/workload_pb.ts';
@@ -33,6 +34,7 @@ export const quotaKinds: readonly Kind[] = [
   kinds.CronJob,
   kinds.HorizontalPodAutoscaler,
   kinds.PersistentVolumeClaim,
+  kinds.BackupPolicy,
 ];
 
 export function namespacesAllowed(plan: Plan | undefined): number {
@@ -56,6 +58,8 @@ function isChargedElsewhere(object: AnyObject): boolean {
   const owner = controllerOf(metaOf(object));
   // A tenant may give these any owner but a Release.
   if (kindOf(object) === kinds.Secret || kindOf(object) === kinds.ConfigMap) return owner?.kind === 'Release';
+  // The size of a restore test's scratch claim is not known until it is made.
+  if (owner?.kind === 'BackupPolicy') return kindOf(object) !== kinds.PersistentVolumeClaim;
   return owner !== undefined && !(owner.kind === 'App' && metaOf(object).labels[PROCESS_LABEL] === 'run');
 }
 
@@ -101,6 +105,11 @@ export function usageOf(objects: readonly AnyObject[], namespace: Namespace, pla
     if (spec.storage) claim(disk, parseQuantity(storageSize(plans, spec.storage, ownerOf(namespace)).size || '0'));
   }
 
+  function addCheck(check: Container | undefined): void {
+    const resources = computePlan(plans, namespace).plan?.spec?.resources ?? check?.resources;
+    if (check) addPods(1, parseAmounts(resources?.requests ?? {}));
+  }
+
   function addWorkload(object: AnyObject, spec: PodSpec): void {
     const { name } = metaOf(object);
     const count = Math.max(podsWantedBy(object), ceilings.get(`${kindOf(object).name}/${name}`) ?? 0);
@@ -122,6 +131,7 @@ export function usageOf(objects: readonly AnyObject[], namespace: Namespace, pla
     if (COUNTED.includes(kindOf(object))) add(kindOf(object).collection, 1);
     if (spec) addWorkload(object, spec);
     else if (isMessage(object, kinds.PersistentVolumeClaim.schema)) claim(name, requestedBytes(object.spec));
+    else if (isMessage(object, kinds.BackupPolicy.schema)) addCheck(object.spec?.restoreTest?.check);
     else if (isMessage(object, kinds.Addon.schema) && object.spec) addPlanned(1, object.spec, addonNames.claim(name));
     else if (isMessage(object, kinds.App.schema) && object.spec) {
       const count = Object.values({ [WEB]: 1, ...object.spec.scale }).reduce((sum, each) => sum + each, 0);

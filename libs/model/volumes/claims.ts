@@ -35,7 +35,11 @@ export function withClaimNames(podName: string, volumes: Volume[]): Volume[] {
 
 /** True of the claim of an ephemeral volume, and of a restore test's scratch claim. Their data goes when they do. */
 export function isEphemeral({ metadata }: PersistentVolumeClaim): boolean {
-  return metadata?.ownerReferences.some(({ kind, controller }) => controller && (kind === 'Pod' || kind === 'BackupPolicy')) ?? false;
+  return (
+    metadata?.ownerReferences.some(
+      ({ kind, controller }) => controller && (kind === 'Pod' || kind === 'BackupPolicy'),
+    ) ?? false
+  );
 }
 
 export function claimNameOf(podName: string, volume: Volume): string | undefined {

@@ -9,7 +9,9 @@ import { settlesWithin, sleep } from '../../../../libs/basics/async/wait.ts';
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { type ErrorCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf, failureOf } from '../../../../libs/basics/errors/failure.ts';
+import { HOOK_STEP } from '../../../../libs/model/volumes/backup-runs.ts';
 import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/disk-steps.ts';
+import type { RunHook } from '../../access/backup-hooks.ts';
 import type { CommandRegistry, HandlerCall } from '../../commands/registry.ts';
 import { type DiskContext, volumeOfOrder } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
@@ -54,8 +56,8 @@ async function measure({ copies }: DiskContext, record: CopyRecord, signal: Abor
   return { usedBytes: BigInt(used), activeBytes: BigInt(active) };
 }
 
-/** Registers the command handlers for the steps of a move, and for making a pool. */
-export function addDiskHandlers(registry: CommandRegistry, disks: Disks): void {
+/** Registers the command handlers for the steps of moves and backups, and for making a pool. */
+export function addDiskHandlers(registry: CommandRegistry, disks: Disks, runHook: RunHook): void {
   const { context, outgoing, rediscover } = disks;
   const passes = createPassRunner(context);
   /** Wipes that are under way, or whose outcome no step has reported yet. */
@@ -83,6 +85,7 @@ export function addDiskHandlers(registry: CommandRegistry, disks: Disks): void {
   }
 
   add(DISK_STEPS.copy, passes.copy);
+  add(HOOK_STEP, runHook);
   add(DISK_STEPS.seal, async (order) => {
     await seal(context, order);
     const untilMs = performance.now() + STEP_WAIT_MS;

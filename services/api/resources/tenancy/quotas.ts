@@ -1,11 +1,11 @@
-import { checkQuota } from '../../../../libs/decisions/kinds/check-quota.ts';
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
+import { checkQuota } from '../../../../libs/decisions/kinds/check-quota.ts';
 import type { Draft, WriteRequest } from '../../../../libs/decisions/kinds/requests.ts';
-import { type AnyObject, } from '../../../../libs/model/resources/kinds.ts';
+import type { AnyObject } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, statusOf } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
-import { quotaKinds, } from '../../../../libs/model/tenants/quota.ts';
+import { quotaKinds } from '../../../../libs/model/tenants/quota.ts';
 import { type NamespacesByName, namespaceNameOf } from './namespaces.ts';
 
 /** As it would be stored: a request does not write a status, and cannot be charged elsewhere by naming a new owner. */

@@ -36,7 +36,8 @@ export function planTest(record: BackupRecord, { spec, testRules }: PolicyState)
   return testRules && isTestable ? planRun(record.restoreTestRun, testRules) : undefined;
 }
 
-export const newRunName = ({ policy }: PolicyState): string => `${metaOf(policy).name}-${randomBytes(4).toString('hex')}`;
+export const newRunName = ({ policy }: PolicyState): string =>
+  `${metaOf(policy).name}-${randomBytes(4).toString('hex')}`;
 
 function newBackup(state: PolicyState, what: Omit<MessageInitShape<typeof BackupSpecSchema>, '$typeName'>): Backup {
   const { policy, spec } = state;
@@ -55,7 +56,11 @@ function withBackupRun(record: BackupRecord, run: RunPlan, begins: boolean, obst
 
 function withTestRun(record: BackupRecord, state: PolicyState): BackupRecord {
   const run = planTest(record, state);
-  return { ...record, restoreTestRun: run?.waiting, restoreTestProblem: run ? problemOf(run, causeIn(record.restoreTestProblem)) : '' };
+  return {
+    ...record,
+    restoreTestRun: run?.waiting,
+    restoreTestProblem: run ? problemOf(run, causeIn(record.restoreTestProblem)) : '',
+  };
 }
 
 function warningsFor(subject: string, before: BackupRecord, next: BackupRecord): ControllerEvent[] {
@@ -89,7 +94,10 @@ export function planGroup(group: readonly PersistentVolume[], state: PolicyState
     const backup = newBackup(state, { claimNamespace, claims, beforeSnapshot, afterSnapshot });
     writes.push(check(targetOf(policy)), putObject(backup));
   }
-  return { writes, events: changed.flatMap(({ volume, record, next }) => warningsFor(subjectOf(volume), record, next)) };
+  return {
+    writes,
+    events: changed.flatMap(({ volume, record, next }) => warningsFor(subjectOf(volume), record, next)),
+  };
 }
 
 /** Also stores the scheduled times that have come, before any volume's record refers to them. */

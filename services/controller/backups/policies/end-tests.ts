@@ -10,7 +10,14 @@ import { whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
 import { deletePod } from '../../../../libs/model/pods/pod-operations.ts';
 import { isTerminating, type PodRecord, wholePod } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { controllerOf, isOwnedBy, keyOf, metaOf, siblingKey, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import {
+  controllerOf,
+  isOwnedBy,
+  keyOf,
+  metaOf,
+  siblingKey,
+  timestamp,
+} from '../../../../libs/model/resources/metadata.ts';
 import { markDeleted, putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
 import { recordOf, withRecord } from '../records.ts';
@@ -54,7 +61,9 @@ export function recordVerdict(tested: readonly Tested[], verdict: Verdict, { key
   const writes = tested.map(({ volume, snapshot }) =>
     putObject(withRecord(volume, withVerdict(recordOf(volume, key), snapshot, verdict))),
   );
-  const what = tested.map(({ volume, snapshot }) => `backup ${snapshot.slice(0, 8)} of ${subjectOf(volume)}`).join(', ');
+  const what = tested
+    .map(({ volume, snapshot }) => `backup ${snapshot.slice(0, 8)} of ${subjectOf(volume)}`)
+    .join(', ');
   const event = verdict.failure
     ? ({ type: 'Warning', reason: 'RestoreTestFailed', message: `${what}: ${verdict.failure}` } as const)
     : ({ type: 'Normal', reason: 'RestoreTestPassed', message: what } as const);
@@ -83,7 +92,8 @@ async function placeClaims({ claims }: Scratch, { context }: PolicyState): Promi
     try {
       await context.extender.bindClaim({ key: keyOf(metaOf(claim)) });
     } catch (error) {
-      if (hasCode(error, 'FailedPrecondition', 'Unavailable')) return `its scratch claim has no node: ${messageOf(error)}`;
+      if (hasCode(error, 'FailedPrecondition', 'Unavailable'))
+        return `its scratch claim has no node: ${messageOf(error)}`;
       throw error;
     }
   }
@@ -99,7 +109,12 @@ function whyBlocked({ claims, pod }: Scratch, isRestored: boolean): string | und
 }
 
 /** Undefined while the test goes on. */
-async function judge(test: RunningRestoreTest, tested: readonly Tested[], memory: TestMemory, state: PolicyState): Promise<Verdict | undefined> {
+async function judge(
+  test: RunningRestoreTest,
+  tested: readonly Tested[],
+  memory: TestMemory,
+  state: PolicyState,
+): Promise<Verdict | undefined> {
   const { key, spec, context } = state;
   const scratch = scratchOf(test, state);
   const { claims, pod } = scratch;
@@ -121,7 +136,9 @@ async function judge(test: RunningRestoreTest, tested: readonly Tested[], memory
   }
   const timeoutMs = testTimeoutMs(spec.restoreTest);
   if (performance.now() - memory.sinceMs < timeoutMs) return undefined;
-  return { failure: cause ?? `the ${isRestored ? 'check' : 'restore'} did not end within ${formatDuration(timeoutMs)}` };
+  return {
+    failure: cause ?? `the ${isRestored ? 'check' : 'restore'} did not end within ${formatDuration(timeoutMs)}`,
+  };
 }
 
 /** If the test is over: one transaction records that, and deletes what it was made of. */
@@ -129,12 +146,17 @@ export async function endTest(test: RunningRestoreTest, memory: TestMemory, stat
   const { key, status, context } = state;
   const tested = test.backups.flatMap(({ volume: reference, snapshot }) => {
     const volume = context.view.storageIndex.volumes.get(reference?.name ?? '');
-    return volume && metaOf(volume).uid === reference?.uid && recordOf(volume, key).restoreTestRun ? { volume, snapshot } : [];
+    return volume && metaOf(volume).uid === reference?.uid && recordOf(volume, key).restoreTestRun
+      ? { volume, snapshot }
+      : [];
   });
   const verdict = await judge(test, tested, memory, state);
   if (verdict === undefined) return { writes: [] };
   const { writes, events } = recordVerdict(tested, verdict, state);
   const { claims, pod } = scratchOf(test, state);
   const policy = withStatus(state, { restoreTests: status.restoreTests.filter(({ name }) => name !== test.name) });
-  return { writes: [putObject(policy), ...writes, ...claims.flatMap(markDeleted), ...(pod ? deletePod(pod) : [])], events };
+  return {
+    writes: [putObject(policy), ...writes, ...claims.flatMap(markDeleted), ...(pod ? deletePod(pod) : [])],
+    events,
+  };
 }

@@ -67,7 +67,10 @@ export function stateOf(policy: BackupPolicy, context: StorageContext, nowMs: nu
       [0],
       testTimeoutMs(restoreTest),
     );
-  const times = { lastScheduleTime: backupRules.scheduleTime, lastRestoreTestScheduleTime: testRules?.scheduleTime ?? '' };
+  const times = {
+    lastScheduleTime: backupRules.scheduleTime,
+    lastRestoreTestScheduleTime: testRules?.scheduleTime ?? '',
+  };
   return {
     ...{ policy, spec, context, backupRules, testRules },
     key: keyOf(metaOf(policy)),

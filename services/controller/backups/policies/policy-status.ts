@@ -44,7 +44,13 @@ export function summarize(state: PolicyState): { next: BackupPolicy; changesAtMs
     lastRestoreTestTime: oldest(ofClaims, 'lastRestoreTestTime'),
     conditions: withCondition(status.conditions, asCondition(judge())),
   });
-  const plans = [...records.map(({ backupRun }) => planRun(backupRun, backupRules)), ...ofClaims.map((record) => planTest(record, state))];
-  const changesAtMs = plans.reduce((soonest, plan) => Math.min(soonest, plan?.changesAtMs ?? Infinity), state.nextScheduledMs);
+  const plans = [
+    ...records.map(({ backupRun }) => planRun(backupRun, backupRules)),
+    ...ofClaims.map((record) => planTest(record, state)),
+  ];
+  const changesAtMs = plans.reduce(
+    (soonest, plan) => Math.min(soonest, plan?.changesAtMs ?? Infinity),
+    state.nextScheduledMs,
+  );
   return { next, changesAtMs };
 }

@@ -5,7 +5,11 @@ import { clone, create } from '@bufbuild/protobuf';
 import { type StoredPod, StoredPodSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
 import { ContainerSchema } from '../../../../gen/berth/v1/container_pb.ts';
 import { PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
-import { type PersistentVolume, type PersistentVolumeClaim, PersistentVolumeClaimSchema } from '../../../../gen/berth/v1/volume_pb.ts';
+import {
+  type PersistentVolume,
+  type PersistentVolumeClaim,
+  PersistentVolumeClaimSchema,
+} from '../../../../gen/berth/v1/volume_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, newMetadata, ownerReferenceTo } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
@@ -43,7 +47,11 @@ function requiredNodeOf(volumes: readonly PersistentVolume[], state: PolicyState
   return mayBeParted ? first?.spec?.allocation?.node : undefined;
 }
 
-export function scratchClaims(test: string, volumes: readonly PersistentVolume[], state: PolicyState): PersistentVolumeClaim[] {
+export function scratchClaims(
+  test: string,
+  volumes: readonly PersistentVolume[],
+  state: PolicyState,
+): PersistentVolumeClaim[] {
   const { target, restoreTest } = state.spec;
   const node = requiredNodeOf(volumes, state);
   const annotations = { [COPIES_ANNOTATION]: '1', ...(node && { [SELECTED_NODE_ANNOTATION]: node }) };
@@ -64,7 +72,11 @@ export function scratchClaims(test: string, volumes: readonly PersistentVolume[]
 }
 
 /** Undefined if the test has no check. One volume is at the mount path, and several are in it under their claims' names. */
-export function checkPod(test: string, volumes: readonly PersistentVolume[], state: PolicyState): StoredPod | undefined {
+export function checkPod(
+  test: string,
+  volumes: readonly PersistentVolume[],
+  state: PolicyState,
+): StoredPod | undefined {
   const { check, mountPath, imagePullSecrets } = state.spec.restoreTest ?? {};
   if (check === undefined) return undefined;
   const root = mountPath || '/data';
@@ -93,7 +105,10 @@ export function checkPod(test: string, volumes: readonly PersistentVolume[], sta
   };
   const spec = create(PodSpecSchema, {
     containers: [container],
-    volumes: places.map(({ name }, index) => ({ name, persistentVolumeClaim: { claimName: scratchClaimName(test, index) } })),
+    volumes: places.map(({ name }, index) => ({
+      name,
+      persistentVolumeClaim: { claimName: scratchClaimName(test, index) },
+    })),
     imagePullSecrets,
     restartPolicy: 'Never',
     terminationGracePeriodSeconds: GRACE_SECONDS,

@@ -61,7 +61,11 @@ export async function startTest(state: PolicyState): Promise<PolicyChange> {
   const quota = namespace && (await checkQuota(context.store, { namespace, plans }, claims));
   if (quota?.refusals[0]) {
     const failure = `its scratch claim ${quota.refusals[0].message}`;
-    return recordVerdict(volumes.map((volume) => ({ volume, snapshot: recordOf(volume, key).lastSnapshot })), { failure }, state);
+    return recordVerdict(
+      volumes.map((volume) => ({ volume, snapshot: recordOf(volume, key).lastSnapshot })),
+      { failure },
+      state,
+    );
   }
   const backups = volumes.map((volume) => ({
     volume: { kind: kinds.PersistentVolume.name, name: metaOf(volume).name, uid: metaOf(volume).uid },
