@@ -1,9 +1,71 @@
-import type { VolumeSpec } from '../../../gen/berth/v1/volume_pb.ts';
-import { copyOn } from './copies.ts';
+import type { LeasedVolume, Renewal } from '../../../gen/berth/internal/v1/volume_lease_pb.ts';
+import type { PersistentVolume, VolumeSpec } from '../../../gen/berth/v1/volume_pb.ts';
+import { copyOn, replicasOf } from './copies.ts';
+
+// Under Automatic failover, a volume's pods may write only while their node holds a lease. Either the control plane or
+// all of the replicas' nodes renew it. A fence stops both, and a promotion then waits until the lease has run out.
+
+export type RenewalAnswer = Partial<Omit<Renewal, '$typeName'>>;
+
+export interface RenewalRequest extends Pick<LeasedVolume, 'uid' | 'generation'> {
+  readonly caller: string;
+}
+
+/** When the node sent the latest request that each renewer granted. */
+export interface Grants {
+  readonly byControlPlane: number;
+  readonly byNode: ReadonlyMap<string, number>;
+}
+
+export const NEVER = Number.NEGATIVE_INFINITY;
 
 /** Whether each of two nodes holds the volume's primary copy or a replica of it. */
 export function arePeers(spec: VolumeSpec | undefined, one: string, other: string): boolean {
   const holds = (node: string): boolean =>
     spec?.allocation?.node === node || copyOn(spec, node, 'Replica') !== undefined;
   return one !== other && holds(one) && holds(other);
+}
+
+export const replicaNodesOf = (spec: VolumeSpec | undefined): string[] =>
+  replicasOf(spec).map(({ allocation }) => allocation?.node ?? '');
+
+/** Undefined if the caller has the volume's primary copy. */
+function checkPrimary(volume: PersistentVolume | undefined, request: RenewalRequest): RenewalAnswer | undefined {
+  if (volume?.metadata?.uid !== request.uid) return { refusal: 'it knows no such volume' };
+  const { dataGeneration = 0, allocation } = volume.spec ?? {};
+  if (dataGeneration > request.generation) return { superseded: true, refusal: 'another copy has been promoted' };
+  if (dataGeneration === request.generation && allocation?.node === request.caller) return undefined;
+  return { refusal: `it does not know ${request.caller} to have the primary copy` };
+}
+
+/** `volume` must come from a linearizable read that began after the request arrived. */
+export function renewalByControlPlane(
+  volume: PersistentVolume | undefined,
+  request: RenewalRequest,
+  { isRestoreHeld }: { isRestoreHeld: boolean },
+): RenewalAnswer {
+  const refused = checkPrimary(volume, request);
+  if (refused) return refused;
+  if (volume?.spec?.replication?.fence) return { refusal: 'a failover has begun' };
+  // A restored store may have forgotten a promotion.
+  return isRestoreHeld ? { refusal: 'it was restored, and has not been released' } : { granted: true };
+}
+
+/** `volume` is from the saved PodSnapshot of `node`, and `generation` is that of the copy there, if it has one. */
+export function renewalByReplica(
+  volume: PersistentVolume | undefined,
+  request: RenewalRequest,
+  { node, generation = 0 }: { node: string; generation?: number },
+): RenewalAnswer {
+  const refused = checkPrimary(volume, request);
+  if (refused) return refused;
+  if (volume?.spec?.replication?.fence?.node === node) return { refusal: 'a failover has begun' };
+  if (!copyOn(volume?.spec, node, 'Replica')) return { refusal: 'it has no replica' };
+  return generation > request.generation ? { refusal: 'its copy is of a later generation' } : { granted: true };
+}
+
+/** The moment from which the lease runs. `spec` is from the saved PodSnapshot of the primary's node. */
+export function leaseStartMs(spec: VolumeSpec | undefined, { byControlPlane, byNode }: Grants): number {
+  const byReplicas = replicaNodesOf(spec).map((node) => byNode.get(node) ?? NEVER);
+  return Math.max(byControlPlane, byReplicas.length > 0 ? Math.min(...byReplicas) : NEVER);
 }

@@ -16,7 +16,8 @@ import type { DiskContext, WantedVolumes } from './context.ts';
 import { openCopies } from './copies/copies.ts';
 import { discover } from './discovery.ts';
 import { checkWritable } from './drivers/file-system.ts';
-import { createLeases } from './lease/leases.ts';
+import { openLeases } from './lease/leases.ts';
+import type { PodRuns, VolumeLeases } from './lease/volume-leases.ts';
 import { createOutgoing, type OutgoingTransfers } from './moves/outgoing.ts';
 import { reconcileVolume } from './reconcile.ts';
 import { takesWrites } from './repair.ts';
@@ -40,11 +41,12 @@ interface DiskOptions {
   readonly folder: string;
   readonly api: Channel;
   readonly log: Logger;
-  readonly settings: DiskSettings & { readonly volumeRefresh: number };
+  readonly settings: DiskSettings & { readonly volumeRefresh: number; readonly podCgroup?: string };
   report(kind: 'volumes' | 'volumeSnapshots', report: DataReport): void;
   /** Whether anything of a pod may be running. */
   mayRun(podUid: string): boolean;
   restartContainers(podUid: string, cause: string): void;
+  readonly pods: PodRuns;
 }
 
 export interface AcquiredVolume {
@@ -97,7 +99,9 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     log,
     copies,
     peers,
-    leases: createLeases(() => context),
+    get leases() {
+      return leases;
+    },
     signal: scope.signal,
     wanted: () => wanted,
     usersOf: (id) => records.get(id)?.users.filter(options.mayRun) ?? [],
@@ -111,6 +115,8 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     },
     revisit: queue.add,
   };
+  const { podCgroup } = settings;
+  const leases: VolumeLeases = await openLeases(context, { folder, api, podCgroup, pods: options.pods });
   let inventory = await discover(context);
 
   function stateAfter(id: string, error: unknown): DataState {
@@ -133,6 +139,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
       if (volume === undefined && records.get(id)?.stage === 'wiped') await records.forget(id);
       return;
     }
+    if (!(await leases.resume(id))) return;
     const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
     const mayRepair = volume?.status?.data?.state === 'Failed' || (failures.get(id) ?? 0) >= REPORTS_BEFORE_REPAIR;
     const work = isVolume ? reconcileVolume(context, object, mayRepair) : reconcileSnapshot(context, object);
@@ -155,7 +162,9 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     const reconciled = copies.withLock(uid, () => reconcile(uid));
     if (!(await settlesWithin(BUSY_WAIT_MS, reconciled))) refuse('it is being made, copied or grown');
     await reconciled;
+    await leases.untilUsable(uid);
     return copies.withLock(uid, async () => {
+      leases.checkUsable(uid);
       const { spec } = find();
       const { state, message, path } = states.get(uid) ?? refuse(`its data is on ${spec?.allocation?.node}`);
       if (state !== 'Ready') refuse(message);
@@ -214,6 +223,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
         snapshots: new Map(volumeSnapshots.map((each) => [metaOf(each).uid, each])),
         peers: new Map(Object.entries(peers)),
       };
+      leases.follow();
       const now = versionsOf(wanted);
       for (const [id, version] of now) if (before.get(id) !== version) queue.add(id);
       for (const id of [...before.keys(), ...records.all().map((each) => each.id)]) if (!now.has(id)) queue.add(id);

@@ -6,6 +6,7 @@ import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { createDeferred, createScope } from '../../../libs/basics/async/wait.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
 import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
+import type { PodRuns } from '../disks/lease/volume-leases.ts';
 import type { LocalPods } from '../node/local-node.ts';
 import { removeWritten } from '../system/as-root.ts';
 import { namesIn } from '../system/paths.ts';
@@ -18,7 +19,7 @@ import { type PodWorker, startPodWorker } from './pod-worker.ts';
 export type ListedPod = WantedPod & { readonly ended: boolean };
 
 /** The pods on a node. */
-export interface PodSet extends LocalPods {
+export interface PodSet extends LocalPods, PodRuns {
   /** Replaces all the node's pods of one origin with these. */
   replace(origin: 'static' | 'cluster', pods: readonly ListedPod[]): void;
   staticPods(): WantedPod[];
@@ -155,6 +156,8 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
     reportAgain: (uid) => workers.get(uid)?.reportAgain(),
     mayRun: (uid) => node.signal.aborted || (workers.get(uid)?.mayRun() ?? false),
     restartContainers: (uid, cause) => workers.get(uid)?.restartContainers(cause),
+    runsOf: (uid) => (workers.has(uid) ? workers.get(uid)?.runMarks() : []),
+    killRuns: (uid) => workers.get(uid)?.killRuns(),
     release: () => released.resolve(),
     suspendAll() {
       suspended = true;

@@ -40,6 +40,9 @@ export interface PodWorker {
   stop(): void;
   /** Restarts the containers that have a persistent volume. */
   restartContainers(cause: string): void;
+  /** Of its runs that are starting or have not been seen to end. Undefined while that is not known. */
+  runMarks(): string[] | undefined;
+  killRuns(): void;
   /** Stops it so that the next agent runs it again. */
   suspend(): void;
   /** Stops it, then removes every trace. */
@@ -234,6 +237,11 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     },
     stop,
     restartContainers: (cause) => containers.restartVolumeUsers(cause),
+    runMarks: () =>
+      phase === 'adopting' || containers.stateUnknown ? undefined : all.flatMap(({ mark }) => mark ?? []),
+    killRuns() {
+      for (const { instance } of all) instance?.stop(0).catch((err) => log.warn({ err }, 'run not killed'));
+    },
     suspend() {
       retrying.abort();
       // A pod that is already on its way out goes on stopping, unless its runtime is away and it never could.

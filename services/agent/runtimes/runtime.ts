@@ -182,6 +182,8 @@ export interface Instance {
   /** Such as "process://4711" or "container://9f2c…". */
   readonly id: string;
   readonly pid: number;
+  /** Finds its processes without its runtime: "cgroup:" or "variable:", then a random id that only they have there. */
+  readonly mark: string;
   /** On host ports: where the node reaches its ports under their own numbers, if it can. */
   readonly address?: string;
   readonly startedAtMs: number;
@@ -213,6 +215,8 @@ export interface StartOptions {
   readonly signal: AbortSignal;
   /** Shown as the container's waiting state, such as a pull's progress. Each change is a write to the store. */
   onProgress(reason: string, message: string): void;
+  /** Called with the run's mark just before its first process is made. If this throws, nothing is started. */
+  beforeRun?(mark: string): void;
 }
 
 /** Why a container cannot start. The agent shows it, and tries again after a back-off unless it is `final`. */

@@ -7,6 +7,7 @@ import { PodAccessService } from '../../../gen/berth/internal/v1/pod_access_pb.t
 import { CertificateService, RouterService } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { ServerJoinService } from '../../../gen/berth/internal/v1/servers_pb.ts';
 import { TransferService } from '../../../gen/berth/internal/v1/transfer_pb.ts';
+import { VolumeLeaseService } from '../../../gen/berth/internal/v1/volume_lease_pb.ts';
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { AuditService } from '../../../gen/berth/v1/audit_service_pb.ts';
 import { BackupService } from '../../../gen/berth/v1/backup_service_pb.ts';
@@ -136,6 +137,7 @@ const ONLY_IF_REFUSED: readonly DescMethod[] = [
   TransferService.method.describeTransfer,
   TransferService.method.pull,
   UplinkService.method.getUplink,
+  VolumeLeaseService.method.renewVolumeLeases,
   VolumeService.method.listCopies,
   WorkloadService.method.listRevisions,
 ];

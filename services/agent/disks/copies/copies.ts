@@ -13,6 +13,7 @@ import { POOL_FILES } from '../drivers/image-pool.ts';
 import { createLvmDriver } from '../drivers/lvm.ts';
 import { detachLoops, unmount } from '../drivers/mounts.ts';
 import { createDeviceDriver, mountPointDriver } from '../drivers/whole-disks.ts';
+import { endWatchdog } from '../lease/watchdog.ts';
 import type { DiskSettings } from '../settings.ts';
 import { notFound } from '../tools/disk-tools.ts';
 import { type DiskPools, directoryFolders, openPools } from './pools.ts';
@@ -131,6 +132,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
 /** Once a node's pods have stopped, leaves none of its volumes mounted. The next agent mounts them again. */
 export async function releaseCopies(nodeFolder: string): Promise<void> {
   const folder = disksFolder(nodeFolder);
+  await endWatchdog(nodeFolder);
   await fileSystemsOf(nodeFolder).unmountAll();
   const images = (await openRecords(join(folder, 'records'))).all().map(({ id }) => `${id}.img`);
   const pools = (await namesIn(poolMounts(nodeFolder))).map((name) => join(poolMounts(nodeFolder), name));

@@ -78,6 +78,8 @@ export async function detachLoops(file: string): Promise<void> {
   const listed = await run('losetup', '--noheadings', '--raw', '--output', 'NAME,AUTOCLEAR', '--associated', file);
   for (const loop of listed.match(/^\S+(?= 0$)/gm) ?? []) {
     await allowDiscards(loop);
+    // A fence leaves it read-only, which would apply to its next user too.
+    await run('blockdev', '--setrw', loop).catch(() => {});
     await run('losetup', '--detach', loop);
   }
 }

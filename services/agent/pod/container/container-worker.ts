@@ -39,6 +39,8 @@ const ADOPT_RETRY = { firstMs: 100, maxMs: 1_000 };
 const CLOCK_SLACK_MS = 50;
 /** The exit code that Kubernetes shows for a container that could not be started. */
 const NOT_STARTED = 128;
+/** The reason for a wait or an exit that a replicated volume's lease or failover has caused. */
+const FENCED = 'VolumeFenced';
 const NO_ENGINE = 'it has an image, and the node has neither Docker nor Podman running';
 
 /** Keeps one container of a pod running, as its restart policy says. */
@@ -59,6 +61,7 @@ export class ContainerWorker implements ContainerView {
   readonly #noMoreRuns: AbortController;
   readonly #unblocksNext = createDeferred();
   #probing: AbortController | undefined;
+  #startingMark: string | undefined;
   #killCurrentRun: ((reason: KillReason | undefined) => unknown) | undefined;
   #finished: Promise<void> | undefined;
   readonly #resizes = createLimiter(1);
@@ -77,6 +80,11 @@ export class ContainerWorker implements ContainerView {
   get spec(): Container {
     const initial = this.#initialSpec;
     return containersOf(this.#pod.state.pod.spec).find(({ name }) => name === initial.name) ?? initial;
+  }
+
+  /** Of the run that is starting or has not been seen to end. */
+  get mark(): string | undefined {
+    return this.instance?.mark ?? this.#startingMark;
   }
 
   /** Resolves once the containers after this one may start: an init container has succeeded, or a sidecar started. */
@@ -277,16 +285,31 @@ export class ContainerWorker implements ContainerView {
     await this.#record({ code: NOT_STARTED, reason: 'StartError', message, finishedAtMs: Date.now() });
   }
 
+  #checkLeases(): void {
+    const { node, identity } = this.#pod;
+    const refusal = node.disks?.context.leases.admitRun(identity.uid);
+    if (refusal) throw new StartError(FENCED, refusal);
+  }
+
   async #launch(signal: AbortSignal): Promise<void> {
     const { state, spec } = this;
     const runtime = this.#runtime;
     if (runtime === undefined) throw new StartError('RuntimeUnavailable', NO_ENGINE);
+    this.#checkLeases();
     if (runtime.name === 'process' && state.attempt > 0) await renewPorts(this.#pod, spec);
     const options = { signal, onProgress: (reason: string, message: string) => this.#setWaiting(reason, message) };
     const launch = await prepareLaunch(this.#pod, spec, this.#run(state.attempt), runtime, options);
     if (signal.aborted) return;
     state.interruptedAtMs = undefined;
-    this.instance = await runtime.start(launch, options);
+    const beforeRun = (mark: string): void => {
+      this.#startingMark = mark;
+      this.#checkLeases();
+    };
+    try {
+      this.instance = await runtime.start(launch, { ...options, beforeRun });
+    } finally {
+      this.#startingMark = undefined;
+    }
     if (this.#pod.network.hasLost(launch.sandbox)) this.instance.signal('SIGKILL').catch(() => {});
     [this.resources, this.resizeFailure] = [spec.resources, undefined];
     // The spec may have changed meanwhile.
@@ -328,7 +351,9 @@ export class ContainerWorker implements ContainerView {
     const exit = await Promise.race([instance.exited, untilAborted(running.signal)]);
     probing.abort();
     running.abort();
-    return exit && !this.#pod.node.signal.aborted ? { exit, killReason } : undefined;
+    if (!exit || this.#pod.node.signal.aborted) return undefined;
+    const fenced = exit.code !== 0 && this.#pod.node.disks?.context.leases.stopCauseOf(this.#pod.identity.uid);
+    return fenced ? { exit: { ...exit, reason: FENCED }, killReason: { message: fenced } } : { exit, killReason };
   }
 
   /** Kills a run that failed a probe or a hook. */

@@ -21,7 +21,7 @@ import {
 import { readLogs } from './engine/streams.ts';
 import { runHelper } from './helper.ts';
 import { ensureImage } from './images/images.ts';
-import { watchContainer } from './instance.ts';
+import { markOf, watchContainer } from './instance.ts';
 import type { NameTools } from './network/network-namespace.ts';
 import { createSandboxes, type EngineSandbox } from './network/sandboxes.ts';
 
@@ -74,6 +74,7 @@ export function createContainers(info: EngineInfo, context: RuntimeContext, tool
     await removeContainer(engine, name);
     const id = await createContainer(engine, name, config).catch(failAs('CreateContainerError'));
     const container = engine.docker.getContainer(id);
+    options.beforeRun?.(markOf(engine, id));
     await container.start().catch(failAs('RunContainerError'));
     return watchContainer(engine, await container.inspect(), reachableAddress);
   }

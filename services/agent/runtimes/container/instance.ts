@@ -70,6 +70,10 @@ async function usageOf({ docker }: Engine, id: string): Promise<RunUsage> {
   };
 }
 
+/** Podman's monitor of a container has the id in its cgroup too, as "libpod-conmon-ID", and must be spared. */
+export const markOf = ({ product }: Engine, id: string): string =>
+  `cgroup:${product === 'podman' ? 'libpod-' : ''}${id}`;
+
 /** A container that has started, whether or not it still runs. */
 export function watchContainer(engine: Engine, container: Docker.ContainerInspectInfo, address?: string): Instance {
   const id = container.Id;
@@ -93,6 +97,7 @@ export function watchContainer(engine: Engine, container: Docker.ContainerInspec
   return {
     id: `container://${id}`,
     pid: container.State.Pid,
+    mark: markOf(engine, id),
     address,
     startedAtMs: Date.parse(container.State.StartedAt),
     exited,

@@ -98,6 +98,13 @@ export async function chooseParent(layout: CgroupLayout, delegated = ''): Promis
   return takeDelegated(folder);
 }
 
+/** The folder in which a process may sit beside the pods of a delegated cgroup. Undefined if there is none. */
+export async function delegatedLeaf(delegated: string): Promise<string | undefined> {
+  const layout = delegated === '' ? undefined : await readCgroupLayout();
+  const unified = layout && ownCgroup(layout, '');
+  return unified && join(unified.top, delegated, LEAF);
+}
+
 /** The cgroup for the runs of the node in `folder`, once a trial has shown that a process can be put there. Fails with the reason. */
 export async function findCgroupParent(folder: string, delegated?: string): Promise<Cgroup> {
   const layout = await readCgroupLayout();

@@ -41,6 +41,8 @@ export interface RunEntry {
   readonly stopSignal?: number;
 }
 
+export const markOf = ({ cgroup, runId }: RunEntry): string => `${cgroup ? 'cgroup' : 'variable'}:${runId}`;
+
 export function saveEntry(folder: string, entry: RunEntry): Promise<void> {
   return writeFile(join(folder, 'entry.json'), JSON.stringify(entry), { mode: 0o600 });
 }

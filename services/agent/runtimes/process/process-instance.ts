@@ -9,6 +9,7 @@ import type { ProcessRow, ReadProcessTable } from '../../system/process-table.ts
 import { identityOf, membersOf, signalIfThere } from '../../system/process-tree.ts';
 import { type Exit, type Instance, KILLED } from '../runtime.ts';
 import { pidsIn, ranOutOfMemory, removeCgroup, setLimits, usageOf } from './cgroups.ts';
+import { markOf } from './entry.ts';
 import { lastLogLine } from './logs.ts';
 import { attachTo, execIn, type RunFiles } from './sessions.ts';
 import { readExit, type StartedProcess, shimIsAlive, watchExit } from './shim.ts';
@@ -127,6 +128,7 @@ export function watchProcess(options: InstanceOptions): Instance {
   return {
     id: `process://${pids.main}`,
     pid: pids.main,
+    mark: markOf(entry),
     startedAtMs: started.atMs,
     exited: exited.promise,
     async signal(name) {

@@ -15,9 +15,10 @@ import {
   runtimeFolderOf,
   type Sandbox,
   StartError,
+  type StartOptions,
 } from '../runtime.ts';
 import { removeCgroup } from './cgroups.ts';
-import { prepareEntry, type RunEntry, readEntry, saveEntry } from './entry.ts';
+import { markOf, prepareEntry, type RunEntry, readEntry, saveEntry } from './entry.ts';
 import { inspectHost } from './host.ts';
 import { lastLogLine, readLogs } from './logs.ts';
 import { watchProcess } from './process-instance.ts';
@@ -80,11 +81,12 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     throw new StartError('CreateContainerError', (await lastLogLine(folder)) || `cannot start a shell in ${folder}`);
   }
 
-  async function start(launch: Launch): Promise<Instance> {
+  async function start(launch: Launch, { beforeRun }: StartOptions): Promise<Instance> {
     const folder = folderOf(launch);
     await makeEmpty(folder);
     const entry = await prepareEntry(launch, folder, host);
     const inside = [...announceStart(folder), ...entry.steps, ...asProgram([...launch.command, ...launch.args])];
+    beforeRun?.(markOf(entry));
     return spawn(folder, entry, entry.tty ? onTerminal(inside, DEFAULT_SIZE, join(folder, 'terminal')) : inside);
   }
 

@@ -62,6 +62,8 @@ export function createRoutes(api: Channel, log: Logger): Routes {
   /** By their ids, the calls through api that may yet be called back. */
   const waiting = new Map<string, { callBack?: PeerLink }>();
   const timedOutAtMs = new Map<string, number>();
+  /** The addresses for which the latest call through api has worked. */
+  const reachedThroughApi = new Set<string>();
 
   function greet(link: PeerLink, call: Call): Promise<{ value: { calledBack: boolean } }> {
     const greeting = link.send({ case: 'hello', value: call.hello }).then(() => link.receive('welcome'));
@@ -72,7 +74,8 @@ export function createRoutes(api: Channel, log: Logger): Routes {
   async function dial(call: Call): Promise<PeerLink | undefined> {
     const { hello, endpoint: to } = call;
     const sinceTimeoutMs = performance.now() - (timedOutAtMs.get(addressOf(to)) ?? -Infinity);
-    if (!to?.port || sinceTimeoutMs < patienceFor(hello).unreachableMs) return undefined;
+    const hasOtherRoute = hello.callBack || reachedThroughApi.has(addressOf(to));
+    if (!to?.port || (hasOtherRoute && sinceTimeoutMs < patienceFor(hello).unreachableMs)) return undefined;
     const socket = connect({ host: to.address, port: to.port, timeout: DIAL_TIMEOUT_MS, ...KEEP_ALIVE });
     socket.once('connect', () => {
       timedOutAtMs.delete(addressOf(to));
@@ -98,15 +101,16 @@ export function createRoutes(api: Channel, log: Logger): Routes {
   async function openThroughApi(call: Call, relay: RelayRequest): Promise<PeerLink> {
     const found: { callBack?: PeerLink } = {};
     waiting.set(call.hello.callId, found);
+    reachedThroughApi.delete(addressOf(call.endpoint));
     const relayed = new PeerLink(dialThroughApi(api, relay));
     try {
       const { value } = await greet(relayed, call);
       const [used, spare] = value.calledBack && found.callBack ? [found.callBack, relayed] : [relayed, found.callBack];
       spare?.stream.destroy();
+      reachedThroughApi.add(addressOf(call.endpoint));
       return used;
     } catch (error) {
       for (const link of [relayed, found.callBack]) link?.stream.destroy();
-      timedOutAtMs.delete(addressOf(call.endpoint));
       throw error;
     } finally {
       waiting.delete(call.hello.callId);
