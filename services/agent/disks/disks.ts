@@ -72,7 +72,7 @@ export interface Disks {
 export async function openDisks({ name: node, folder, api, log, settings, ...options }: DiskOptions): Promise<Disks> {
   let wanted = NO_SNAPSHOT_YET;
   const isForgotten = (id: string): boolean => wanted !== NO_SNAPSHOT_YET && !wanted.volumes.has(id);
-  const copies = await openCopies({ node, nodeFolder: folder, settings, isForgotten });
+  const copies = await openCopies({ node, nodeFolder: folder, settings, log, isForgotten });
   const { records } = copies;
   const scope = createScope();
   const states = new Map<string, DataState>();

@@ -36,7 +36,7 @@ function writesForSnapshot(snapshot: VolumeSnapshot, { state, message }: DataSta
   const error = FAULT_STATES.includes(state)
     ? create(SnapshotErrorSchema, { reason: state, message: message || state })
     : undefined;
-  const next = { ...snapshot, status: { ...status, readyToUse, creationTime, error } };
+  const next = { ...snapshot, status: { ...status, readyToUse, creationTime, error, message: error ? '' : message } };
   return sameMessage(next, snapshot) ? [] : [putObject(next)];
 }
 

@@ -21,7 +21,7 @@ const settings = { volumeDirectory: [], volumeGroup: [], volumeMountPoint: [], v
 const openAgent = async (node = 'n1') => ({
   node,
   log: console,
-  copies: await openCopies({ node, nodeFolder: `/run/${node}`, settings, isForgotten: () => false }),
+  copies: await openCopies({ node, nodeFolder: `/run/${node}`, settings, log: console, isForgotten: () => false }),
   usersOf: () => [],
   peers: {},
   rsyncProblem: async () => '',
@@ -54,7 +54,7 @@ assert.equal(await allocatable(), 116n * MIB);
 ok('a volume is held to its size, and only foreign volumes lower what is offered');
 
 const snapshot = (status) => ({
-  metadata: { uid: snapshotId },
+  metadata: { uid: snapshotId, annotations: {} },
   status: { allocation: allocation(16n), volume: { uid: id }, ...status },
 });
 const taken = await reconcileSnapshot(agent, snapshot({}));

@@ -24,15 +24,20 @@ const marksOf = (volumes: readonly Reflink[]): Promise<WriteMark[]> => Promise.a
 /**
  * Reflinks images as they are at one instant, with all that was written to them before the call, synced or not.
  * Returns each one's mark from before the sync, since a write during the sync may have been left in the page cache.
+ * It may take several tries, and `afterTry` is called after each.
  */
-export async function reflinkAtOneInstant(volumes: readonly Reflink[]): Promise<WriteMark[]> {
+export async function reflinkAtOneInstant(
+  volumes: readonly Reflink[],
+  afterTry?: () => Promise<void>,
+): Promise<WriteMark[]> {
   const marks = await marksOf(volumes);
   // This also leaves a freeze little to flush.
   await Promise.all(volumes.map(({ path, block }) => (block ? syncPath(path) : syncFileSystem(path))));
-  let before = marks;
-  for (let tries = 1; !(await tryReflinks(volumes, before)); tries++) {
+  for (let tries = 1; ; tries++) {
+    const isOneInstant = await tryReflinks(volumes, tries === 1 ? marks : []);
+    await afterTry?.();
+    if (isOneInstant) break;
     if (tries === QUIET_TRIES) refuse(KEEP_CHANGING);
-    before = volumes.map(() => undefined);
   }
   for (const { to } of volumes) await syncPath(to);
   return marks;

@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { stat, statfs } from 'node:fs/promises';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 
 const EXT_MAGIC = 0xef53;
@@ -14,6 +15,7 @@ const readSys = (path: string): string => readFileSync(`/sys/${path}`, 'latin1')
 
 function loopMarkOf(device: number): { name: string; mark: string } {
   const folder = `dev/block/${(device >> 8) & 0xfff}:${(device & 0xff) | ((device >>> 12) & 0xfff00)}`;
+  if (readSys(`${folder}/queue/iostats`).trim() !== '1') refuse('its loop device counts nothing');
   const identity = readSys(`${folder}/uevent`);
   const fields = readSys(`${folder}/stat`).trim().split(/\s+/);
   const [, name = ''] = /^DEVNAME=(.*)$/m.exec(identity) ?? [];
@@ -27,6 +29,7 @@ async function readMark(path: string, block: boolean): Promise<WriteMark> {
   const { type, bfree, ffree } = await statfs(path);
   if (type === EXT_MAGIC) {
     // Every write changes an mtime in the journal, and syncing a folder commits that. An empty journal costs no I/O.
+    // An older kernel commits it only every five seconds, and until then just the free counts show a write.
     await syncPath(path);
     return [loopMarkOf(dev).mark, bfree, ffree].join();
   }

@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../../gen/berth/v1/volume_pb.ts';
 import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { isShared, isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
 import { namesIn } from '../../system/paths.ts';
@@ -45,6 +46,7 @@ interface CopiesOptions {
   readonly node: string;
   readonly nodeFolder: string;
   readonly settings: DiskSettings;
+  readonly log: Logger;
   /** Whether the cluster no longer lists a copy. Its data is then kept, like anyone else's. */
   isForgotten(id: string): boolean;
 }
@@ -65,7 +67,7 @@ export function placeOfSnapshot(snapshot: VolumeSnapshot): CopyPlace {
   return placeAt(metaOf(snapshot).uid, allocation, volumeMode, fsType);
 }
 
-export async function openCopies({ node, nodeFolder, settings, isForgotten }: CopiesOptions): Promise<Copies> {
+export async function openCopies({ node, nodeFolder, settings, log, isForgotten }: CopiesOptions): Promise<Copies> {
   const folder = disksFolder(nodeFolder);
   const fileSystems = fileSystemsOf(nodeFolder);
   const [records, pools] = await Promise.all([openRecords(join(folder, 'records')), openPools(node, folder, settings)]);
@@ -106,7 +108,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     pools,
     fileSystems,
     directories,
-    captures: createCaptures(directories),
+    captures: createCaptures(directories, log),
     listedIn,
     driverOf,
     withLock: createKeyedLimiter(1).run,

@@ -9,12 +9,13 @@ import { writeAll } from '../transfer/blocks/blocks.ts';
 import { type ByteSpan, piecesOf } from '../transfer/blocks/spans.ts';
 import { PIECE_MAX_BYTES } from '../transfer/network/link.ts';
 import { type ImageFiles, imageBytes, scratchOf, swappingOf } from './image-files.ts';
-import { draftOf } from './image-pool.ts';
+import { draftOf, type ImagePool } from './image-pool.ts';
 import { reflinkOver } from './reflinks.ts';
 
 export interface ClonedImage {
   readonly image: string;
   readonly clone: string;
+  readonly pool: ImagePool;
 }
 
 /**
@@ -76,7 +77,7 @@ export function createClones({ locate, pathsOf, wipe }: ImageFiles, makesImages:
     const clone = scratchOf(image);
     const reserved = await stat(clone).catch(ignoring('ENOENT'));
     if (!reserved?.size) await pool.reserve(clone, (await stat(image)).size);
-    return { image, clone };
+    return { image, clone, pool };
   }
 
   async function reserveBoth(place: CopyPlace): Promise<ClonedImage> {
@@ -85,7 +86,7 @@ export function createClones({ locate, pathsOf, wipe }: ImageFiles, makesImages:
     const bytes = Math.max(imageBytes(place), (await stat(image).catch(ignoring('ENOENT')))?.size ?? 0);
     for (const file of [image, clone]) await pool.reserve(file, bytes);
     for (const path of [image, clone, pool.folder]) await syncPath(path);
-    return { image, clone };
+    return { image, clone, pool };
   }
 
   return {
@@ -116,14 +117,14 @@ export function createClones({ locate, pathsOf, wipe }: ImageFiles, makesImages:
       return { image: await inodeOf(image), clone: await inodeOf(clone) };
     },
     async switchTo(place, inode) {
-      const { image, clone } = await openClone(place);
+      const { image, clone, pool } = await openClone(place);
       if ((await inodeOf(image)) !== inode) {
         if ((await inodeOf(clone)) !== inode) throw new BerthError('DataLoss', 'the clone to switch to is gone');
         await link(image, swappingOf(image));
         await rename(clone, image);
         await finishExchange(image);
       }
-      await syncPath((await pathsOf(place)).pool.folder);
+      await syncPath(pool.folder);
     },
   };
 }

@@ -13,16 +13,17 @@ import { type Clones, createClones } from './clones.ts';
 import type { AttachedCopy, VolumeDriver } from './driver.ts';
 import { canGrowMounted, dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
 import {
+  besides,
   createImageFiles,
   growingOf,
   IMAGE_MIN_BYTES,
   type ImageFileOptions,
   type ImageFiles,
-  type ImagePaths,
   imageBytes,
   scratchOf,
 } from './image-files.ts';
 import { attachLoop, loopsOf } from './mounts.ts';
+import { reflinkOver } from './reflinks.ts';
 
 /** A sparse image is allocated only if that takes no more than this share of its disk's free space. */
 const SPARSE_IMAGE_SHARE = 0.9;
@@ -44,6 +45,8 @@ export interface DirectoryDriver extends VolumeDriver, Pick<ImageFiles, 'rename'
   makesImages(): Promise<boolean>;
   /** Why the last image could not be put in a pool, unless that was for lack of space. */
   poolProblem(): string;
+  /** For an image in a pool, in place of `snapshot`: reserves the file that a reflink is to fill. */
+  reserveSnapshot(place: CopyPlace, copy: CopyPlace): Promise<{ image: string; to: string } | undefined>;
   /** Reserves a file in the pool for an image that is outside it. `enter` makes that file the volume. */
   prepareEntry(place: CopyPlace): Promise<{ draft: string; enter(): Promise<void> }>;
 }
@@ -115,12 +118,12 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
   }
 
   /** An unmounted resize has no journal, so it is done on a copy, which then takes the image's place. */
-  async function growUnmounted(place: CopyPlace, { pool, inPool }: ImagePaths, image: string): Promise<void> {
+  async function growUnmounted(place: CopyPlace, image: string): Promise<void> {
     const draft = growingOf(image);
     await fileSystems.release(place, image);
     try {
       // In the pool the draft is a reflink. The resize rewrites fewer blocks than the image has just been given.
-      await (image === inPool ? pool.clone(image, draft) : run('cp', '--reflink=auto', image, draft));
+      await run('cp', '--reflink=auto', image, draft);
       await run('resize2fs', '-f', draft);
       await syncPath(draft);
       await rename(draft, image);
@@ -185,8 +188,7 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
       if (await isPresent(image)) refuse(`${image} already exists`);
     },
     async grow(place, { idle }) {
-      const location = await locate(place);
-      const { image, inPool, pool } = location;
+      const { image, inPool, pool } = await locate(place);
       if (!image) return;
       if (image === inPool) await pool.reserve(image, imageBytes(place));
       await allocate(image, imageBytes(place));
@@ -194,33 +196,39 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
         await run('losetup', '--set-capacity', loop);
         if (place.block) continue;
         if (await canGrowMounted(place)) await fileSystems.grow(place, loop);
-        else if (idle) await growUnmounted(place, location, image);
+        else if (idle) await growUnmounted(place, image);
         else refuse(GROWS_WHEN_IDLE);
       }
     },
     async snapshot(place, copy, signal) {
       const source = await attach(place);
-      const { image, pool } = await locate(place);
-      if (!image || (place.block && !source.pooled)) {
+      const { image } = await locate(place);
+      if (!image || place.block) {
         await create(copy, false);
         const { folder, image: to = await dataFolderIn(folder) } = await locate(copy);
         return copyWhenIdle(source.path, to, place.block, signal);
       }
       await wipe(copy);
-      const paths = await pathsOf(copy);
-      const to = source.pooled ? paths.inPool : paths.outside;
-      if (source.pooled) {
-        await pool.reserve(to, (await stat(image)).size);
-        await (place.block ? syncPath(source.path) : syncFileSystem(source.path));
-        await pool.clone(image, to);
-      } else await snapshotOutside(place, image, to);
-      for (const path of [to, dirname(to)]) await syncPath(path);
+      const { outside } = await pathsOf(copy);
+      await snapshotOutside(place, image, outside);
+      for (const path of [outside, dirname(outside)]) await syncPath(path);
+    },
+    async reserveSnapshot(place, copy) {
+      const { image, inPool, pool } = await locate(place);
+      if (image !== inPool) return undefined;
+      await wipe(copy);
+      const { inPool: to } = await pathsOf(copy);
+      await pool.reserve(to, (await stat(image)).size);
+      await syncPath(pool.folder);
+      // The volume's writes then wait only for what has changed since its last capture.
+      if (await isPresent(scratchOf(image))) await reflinkOver([{ image: scratchOf(image), to }]);
+      return { image, to };
     },
     async untrack(place) {
       const { pool, image, inPool, outside } = await locate(place);
       if (!image || !(await pool.open())) return;
       // An image that is still outside has not entered the pool, whatever a killed agent left there.
-      for (const left of [scratchOf(inPool), ...(image === outside ? [inPool] : [])])
+      for (const left of [...besides(inPool), ...(image === outside ? [inPool] : [])])
         if (await isPresent(left)) await pool.remove(left);
     },
     async prepareEntry(place) {

@@ -23,7 +23,10 @@ export const scratchOf = (image: string): string => `${image}.scratch`;
 export const growingOf = (image: string): string => `${image}.growing`;
 /** A second name for the image, while it changes places with its clone. */
 export const swappingOf = (image: string): string => `${image}.swapping`;
-const besides = (image: string): string[] => [swappingOf, scratchOf, growingOf].map((nameOf) => nameOf(image));
+/** Fresh blocks for the image's most fragmented parts. */
+export const defragmentingOf = (image: string): string => `${image}.defragmenting`;
+export const besides = (image: string): string[] =>
+  [swappingOf, scratchOf, growingOf, defragmentingOf].map((nameOf) => nameOf(image));
 
 export interface ImagePaths {
   readonly folder: string;

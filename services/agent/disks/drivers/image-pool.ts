@@ -3,7 +3,6 @@ import { dirname, join } from 'node:path';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
-import { SH } from '../../system/shell.ts';
 import { isPresent, run } from '../tools/disk-tools.ts';
 import { allocate, createImageFile } from './allocate.ts';
 import { detachLoops, isMounted, loopsOf, mountFile, unmount } from './mounts.ts';
@@ -69,13 +68,6 @@ export class ImagePool {
       await writeFile(path, '', { flag: 'a', mode: 0o600 });
       await run('truncate', '--size', `>${bytes}`, path);
     });
-  }
-
-  /** Replaces a reserved file with a reflink of an image: what it holds at one instant, as after a power cut. */
-  clone(image: string, to: string): Promise<void> {
-    // One shell copies and renames, so that a frozen agent cannot leave two clones where there is space for one.
-    const script = 'cp --reflink=always "$1" "$3" && mv "$3" "$2" || { rm -f "$3"; exit 1; }';
-    return this.#serially(async () => void (await run(SH, '-c', script, 'clone', image, to, to + DRAFT)));
   }
 
   /** Removes files, and the pool itself once it is empty. */

@@ -1,5 +1,5 @@
 import { SH } from '../../system/shell.ts';
-import { runDetached } from '../tools/disk-tools.ts';
+import { run, runDetached } from '../tools/disk-tools.ts';
 
 /**
  * Takes a count, that many mount points to freeze, and then pairs of an image and its target. One shell freezes and
@@ -30,5 +30,9 @@ export async function reflinkOver(
 ): Promise<void> {
   const [lock = ''] = pairs.map(({ to }) => to).sort();
   const files = pairs.flatMap(({ image, to }) => [image, to]);
-  await runDetached(SH, '-c', SCRIPT, 'reflink', lock, `${frozen.length}`, ...frozen, ...files);
+  await runDetached(SH, '-c', SCRIPT, 'reflink', lock, `${frozen.length}`, ...frozen, ...files).catch(async (error) => {
+    // In case the shell itself was killed.
+    for (const top of frozen) await run('fsfreeze', '--unfreeze', top).catch(() => {});
+    throw error;
+  });
 }

@@ -2,7 +2,6 @@ import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { access, constants, lstat } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
@@ -47,7 +46,13 @@ export async function forEachLine(
   const child = spawn(program, args, { env: TOOL_ENVIRONMENT, stdio: ['ignore', 'pipe', 'pipe'] });
   await once(child, 'spawn');
   async function read(): Promise<void> {
-    for await (const line of createInterface({ input: child.stdout })) visit(line);
+    let rest = '';
+    for await (const chunk of child.stdout.setEncoding('utf8')) {
+      const lines = `${rest}${chunk}`.split('\n');
+      rest = lines.pop() ?? '';
+      for (const line of lines) visit(line);
+    }
+    if (rest) visit(rest);
   }
   try {
     const [[code], stderr] = await Promise.all([once(child, 'close'), text(child.stderr), read()]);

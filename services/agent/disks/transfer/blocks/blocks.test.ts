@@ -8,7 +8,7 @@ import { copyLocally } from '../local.ts';
 import { PeerError } from '../network/link.ts';
 import { noProgress } from '../pass.ts';
 import { createBlockReceiver } from './blocks.ts';
-import { changedSpans } from './extents.ts';
+import { changedSpans, ExtentList } from './extents.ts';
 
 const { signal } = new AbortController();
 const KIB = 1024;
@@ -59,7 +59,9 @@ test('the spans that changed are exactly the blocks that are no longer where the
       if (shift === shifts[offset - 1]) extents[extents.length - 1].length++;
       else extents.push({ offset, length: 1, shift });
     }
-    return extents;
+    const list = new ExtentList();
+    for (const extent of extents) list.push(extent);
+    return list;
   }
   const property = fc.property(layout, layout, (before, after) => {
     const spans = changedSpans(extentsOf(before), extentsOf(after));

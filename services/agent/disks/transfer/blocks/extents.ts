@@ -1,9 +1,10 @@
 import { refuse } from '../../../../../libs/basics/errors/berth-error.ts';
 import { forEachLine } from '../../tools/disk-tools.ts';
-import { type ByteSpan, endOf, merged } from './spans.ts';
+import { type ByteSpan, endOf } from './spans.ts';
 
 const BLOCK_BYTES = 4096;
 const EXTENT_LINE = /^ *\d+: *(\d+)\.\. *\d+: *(\d+)\.\. *\d+: *(\d+):(.*)$/;
+const FIELDS = 3;
 
 /** Where part of a file is on its disk. */
 export interface Extent extends ByteSpan {
@@ -11,9 +12,34 @@ export interface Extent extends ByteSpan {
   readonly shift: number;
 }
 
-/** The extents that hold data, in order. Holes and unwritten extents read as zeros, and are left out. */
-export async function extentsOf(file: string): Promise<Extent[]> {
-  const extents: Extent[] = [];
+/** A file's extents, in order. They are kept outside the heap, since a busy image has very many. */
+export class ExtentList {
+  #fields = new Float64Array(FIELDS * 16);
+  #count = 0;
+
+  get count(): number {
+    return this.#count;
+  }
+
+  push({ offset, length, shift }: Extent): void {
+    if (FIELDS * this.#count === this.#fields.length) {
+      const full = this.#fields;
+      this.#fields = new Float64Array(2 * full.length);
+      this.#fields.set(full);
+    }
+    this.#fields.set([offset, length, shift], FIELDS * this.#count++);
+  }
+
+  at(index: number): Extent | undefined {
+    if (index >= this.#count) return undefined;
+    const field = (nth: number): number => this.#fields[FIELDS * index + nth] ?? Number.NaN;
+    return { offset: field(0), length: field(1), shift: field(2) };
+  }
+}
+
+/** The extents that hold data. Holes and unwritten extents read as zeros, and are left out. */
+export async function extentsOf(file: string): Promise<ExtentList> {
+  const extents = new ExtentList();
   let [listed, promised] = [0, Number.NaN];
   await forEachLine(['filefrag', '-e', '-s', `-b${BLOCK_BYTES}`, file], (line) => {
     const [, logical, physical, blocks, flags = ''] = EXTENT_LINE.exec(line) ?? [];
@@ -35,23 +61,31 @@ export async function extentsOf(file: string): Promise<Extent[]> {
  * Where a file may differ from a reflink of it that was taken earlier. A shared block is never written in place, so
  * whatever is still at the same place on disk is unchanged.
  */
-export function changedSpans(before: readonly Extent[], after: readonly Extent[]): ByteSpan[] {
-  const changed: ByteSpan[] = [];
-  const bounds = [...before, ...after].flatMap((extent) => [extent.offset, endOf(extent)]).sort((a, b) => a - b);
-  const [shiftBefore, shiftAfter] = [shiftFinder(before), shiftFinder(after)];
-  for (const [index, offset] of bounds.entries()) {
-    const length = (bounds[index + 1] ?? offset) - offset;
-    if (length > 0 && shiftBefore(offset) !== shiftAfter(offset)) changed.push({ offset, length });
+export function changedSpans(before: ExtentList, after: ExtentList): ByteSpan[] {
+  const changed: { offset: number; length: number }[] = [];
+  const [runBefore, runAfter] = [runFinder(before), runFinder(after)];
+  for (let offset = 0; offset < Number.POSITIVE_INFINITY; ) {
+    const [old, now] = [runBefore(offset), runAfter(offset)];
+    const end = Math.min(old.end, now.end);
+    if (old.shift !== now.shift) {
+      const last = changed.at(-1);
+      if (last && endOf(last) === offset) last.length += end - offset;
+      else changed.push({ offset, length: end - offset });
+    }
+    offset = end;
   }
-  return merged(changed);
+  return changed;
 }
 
-/** For offsets that are asked in rising order. Undefined in a hole. */
-function shiftFinder(extents: readonly Extent[]): (offset: number) => number | undefined {
+export const dataSpansOf = (extents: ExtentList): ByteSpan[] => changedSpans(new ExtentList(), extents);
+
+/** The extent or hole at an offset, for offsets that are asked in rising order. A hole has no shift. */
+function runFinder(extents: ExtentList): (offset: number) => { end: number; shift?: number } {
   let index = 0;
+  let extent = extents.at(index);
   return (offset) => {
-    let extent = extents[index];
-    while (extent && endOf(extent) <= offset) extent = extents[++index];
-    return extent && extent.offset <= offset ? extent.shift : undefined;
+    while (extent && endOf(extent) <= offset) extent = extents.at(++index);
+    if (extent && extent.offset <= offset) return { end: endOf(extent), shift: extent.shift };
+    return { end: extent?.offset ?? Number.POSITIVE_INFINITY, shift: undefined };
   };
 }
