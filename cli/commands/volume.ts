@@ -2,7 +2,10 @@ import type { Command } from 'commander';
 import { VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
 import { withClient, withService } from '../connection/session.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
+import { PASSPHRASE_FLAG } from '../options/passphrase.ts';
 import { copiesOption, durationOption, secondsOption, sizeOption } from '../options/values.ts';
+import { replaceFromBackup, restoreBackup, type SourceOptions } from '../volumes/backup-restores.ts';
+import { type BackupOptions, backUpClaim, type ListOptions, showBackups } from '../volumes/backups.ts';
 import { createClaim, growClaim, type NewClaimOptions, restoreSnapshot, takeSnapshot } from '../volumes/claims.ts';
 import { type CopiesOptions, setCopies, showCopies } from '../volumes/copies.ts';
 import { exportVolume, importVolume, openInput } from '../volumes/export-import.ts';
@@ -55,16 +58,6 @@ function addLifeCycle(parent: Command): void {
       console.log(`volumesnapshot/${name} is ready`);
     },
   );
-  addNewClaimOptions(
-    add(parent, 'restore <snapshot> <new-claim>', 'Make a claim from a snapshot.', 'nightly copy --node n18'),
-  )
-    .option('--size <quantity>', "default: the snapshot's", sizeOption)
-    .action(async (name: string, claim: string, options: NewClaimOptions) => {
-      await withClient((client) => restoreSnapshot(client, name, claim, options));
-      console.log(
-        `persistentvolumeclaim/${claim} ${options.node ? 'restored' : 'is restored when a pod first uses it'}`,
-      );
-    });
 }
 
 function addMoves(parent: Command): void {
@@ -82,19 +75,6 @@ function addMoves(parent: Command): void {
     (name: string, { namespace, timeout }: Common) =>
       withClient((client) => cancelMove(client, { namespace, name }, timeout)),
   );
-  const description = 'Give a claim another volume, as when its node is gone for good. The old one is retained.';
-  const replace: Command = add(parent, 'replace <claim>', description, 'data-db-0 --with restored --node-is-gone')
-    .option('--with <claim>', "take over this claim's volume, and remove that claim")
-    .option('--empty', 'start with a new, empty volume')
-    .option('--node-is-gone', "your word that the volume's silent node is off, so its pod is not waited for");
-  replace.action(async (claim: string, options: Common & { with?: string; empty?: boolean; nodeIsGone?: boolean }) => {
-    const { namespace, with: withClaim, empty, nodeIsGone } = options;
-    if (Boolean(withClaim) === Boolean(empty)) replace.error('error: give either --with or --empty');
-    const { retainedVolume } = await withService(VolumeService, (volumes) =>
-      volumes.replaceVolume({ namespace, claim, withClaim, nodeIsGone }),
-    );
-    console.log(`persistentvolumeclaim/${claim} replaced; its old volume ${retainedVolume} is retained`);
-  });
 }
 
 function addReplicas(parent: Command): void {
@@ -116,6 +96,83 @@ function addReplicas(parent: Command): void {
     .action((name: string, { namespace, ...options }: Common & FailoverOptions) =>
       withClient((client) => failOver(client, { namespace, name }, options)),
     );
+}
+
+const addCredentialOptions = (command: Command): Command =>
+  command
+    .option(PASSPHRASE_FLAG, "the repository's passphrase (or use $BERTH_PASSPHRASE); a bucket's keys come from $AWS_…")
+    .option('--secret <name>', 'in place of those: a Secret that holds them');
+
+const addBackupSourceOptions = (command: Command): Command =>
+  addCredentialOptions(
+    command.option('--from-backup [folder|url]', "where the backups are (default: the policy's target)"),
+  ).option('--snapshot <id>', 'which backup (default: the newest)');
+
+function checkBackupSource(command: Command, { fromBackup, passphraseFile, secret, snapshot }: SourceOptions): void {
+  if (!fromBackup && (passphraseFile ?? secret ?? snapshot)) {
+    command.error('error: --passphrase-file, --secret and --snapshot go with --from-backup');
+  }
+}
+
+function addBackups(parent: Command): void {
+  const examples = [
+    'data-db-0 --to /mnt/backups --passphrase-file key',
+    'data-db-0 --to s3:https://host/bucket --secret s3',
+  ];
+  const backup = add(parent, 'backup <claim>', 'Back a volume up with restic, from a snapshot.', ...examples);
+  addCredentialOptions(backup.option('--to <folder|url>', "a folder on its node, or a bucket (default: its policy's)"));
+  addWaitOption(backup)
+    .option('--detach', 'return once it has started')
+    .action((name: string, options: BackupOptions) => withClient((client) => backUpClaim(client, name, options)));
+  const list = add(
+    parent,
+    'backups <claim>',
+    "List a claim's backups.",
+    'data-db-0',
+    'shop/data-db-0 --from /mnt/backups --passphrase-file key',
+  );
+  addCredentialOptions(list.option('--from <folder|url>', "where they are (default: the policy's target)"))
+    .option('--node <name>', "the node that reads them (default: the claim's, or any)")
+    .action((name: string, options: ListOptions) => withClient((client) => showBackups(client, name, options)));
+}
+
+function addRestores(parent: Command): void {
+  const examples = ['nightly copy --node n18', 'shop/data-db-0 copy --from-backup /mnt/backups --passphrase-file key'];
+  const from = "Make a claim from a snapshot, or from a claim's backup in any cluster.";
+  const restore = addBackupSourceOptions(
+    addNewClaimOptions(add(parent, 'restore <source> <new-claim>', from, ...examples)),
+  ).option('--size <quantity>', "default: the snapshot's or the backup's", sizeOption);
+  restore.action(async (name: string, claim: string, options: NewClaimOptions & SourceOptions) => {
+    checkBackupSource(restore, options);
+    await withClient((client) => (options.fromBackup ? restoreBackup : restoreSnapshot)(client, name, claim, options));
+    console.log(`persistentvolumeclaim/${claim} ${options.node ? 'restored' : 'is restored when a pod first uses it'}`);
+  });
+  const description = 'Give a claim another volume, as when its node is gone for good. The old one is retained.';
+  const replace: Command = add(
+    parent,
+    'replace <claim>',
+    description,
+    'data-db-0 --with restored --node-is-gone',
+    'data-db-0 --from-backup',
+  )
+    .option('--with <claim>', "take over this claim's volume, and remove that claim")
+    .option('--empty', 'start with a new, empty volume');
+  addBackupSourceOptions(replace).option(
+    '--node-is-gone',
+    "your word that the volume's silent node is off, so its pod is not waited for",
+  );
+  replace.action(
+    async (claim: string, options: SourceOptions & { with?: string; empty?: boolean; nodeIsGone?: boolean }) => {
+      const { namespace, with: withClaim, empty, fromBackup, nodeIsGone } = options;
+      if ([withClaim, empty, fromBackup].filter(Boolean).length !== 1)
+        replace.error('error: give either --with, --empty or --from-backup');
+      checkBackupSource(replace, options);
+      const { retainedVolume } = await (fromBackup
+        ? withClient((client) => replaceFromBackup(client, claim, options))
+        : withService(VolumeService, (volumes) => volumes.replaceVolume({ namespace, claim, withClaim, nodeIsGone })));
+      console.log(`persistentvolumeclaim/${claim} replaced; its old volume ${retainedVolume} is retained`);
+    },
+  );
 }
 
 function addArchives(parent: Command): void {
@@ -148,5 +205,7 @@ export function register(program: Command): void {
   addLifeCycle(parent);
   addMoves(parent);
   addReplicas(parent);
+  addBackups(parent);
+  addRestores(parent);
   addArchives(parent);
 }

@@ -1,4 +1,5 @@
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import type { BackupSource } from '../../gen/berth/v1/backup_target_pb.ts';
 import {
   type ClaimSpecSchema,
   type PersistentVolume,
@@ -23,6 +24,7 @@ export interface NewClaimOptions {
   readonly size?: string;
   readonly block?: boolean;
   readonly dataSource?: MessageInitShape<typeof ClaimSpecSchema>['dataSource'];
+  readonly source?: BackupSource;
   readonly timeout?: number;
 }
 
@@ -68,11 +70,14 @@ async function refuseExisting(client: BerthClient, kind: Kind, { name, namespace
     throw new BerthError('AlreadyExists', `${kind.name} ${name} already exists`);
 }
 
-/** With a node, waits for the volume to be made there. Otherwise the volume is made when a pod first uses the claim. */
-export async function createClaim(client: BerthClient, name: string, options: NewClaimOptions): Promise<void> {
-  const { namespace, node, size = '', block, timeout } = options;
-  const kind = kinds.PersistentVolumeClaim;
-  await refuseExisting(client, kind, { namespace, name });
+/** A claim that is ready to be applied. Fails if the name is taken, or the node does not exist. */
+export async function draftClaim(
+  client: BerthClient,
+  name: string,
+  options: NewClaimOptions,
+): Promise<PersistentVolumeClaim> {
+  const { namespace, node, size = '', block } = options;
+  await refuseExisting(client, kinds.PersistentVolumeClaim, { namespace, name });
   if (node) await fetchObject(client, kinds.Node, { namespace: '', name: node });
   const annotations: Record<string, string> = node ? { [SELECTED_NODE_ANNOTATION]: node } : {};
   const metadata = { namespace, name, annotations };
@@ -82,8 +87,16 @@ export async function createClaim(client: BerthClient, name: string, options: Ne
     storageClassName: options.class,
     volumeMode: block ? 'Block' : 'Filesystem',
     dataSource: options.dataSource,
+    fromBackup: options.source,
   };
-  await client.apply([create(PersistentVolumeClaimSchema, { metadata, spec })]);
+  return create(PersistentVolumeClaimSchema, { metadata, spec });
+}
+
+/** With a node, waits for the volume to be made there. Otherwise the volume is made when a pod first uses the claim. */
+export async function createClaim(client: BerthClient, name: string, options: NewClaimOptions): Promise<void> {
+  const { namespace, node, timeout } = options;
+  const kind = kinds.PersistentVolumeClaim;
+  await client.apply([await draftClaim(client, name, options)]);
   if (!node) return;
   await waitWithProgress(client, { kind, namespace, name, timeout }, (claim) =>
     claim.status?.phase === 'Bound' ? undefined : conditionMessageOf(claim),

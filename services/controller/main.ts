@@ -20,6 +20,7 @@ import { createCaches } from './caches.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
+import { startRestoreSecretCleanup } from './cleanup/restore-secrets.ts';
 import { type ControllerContext, recordingWith } from './context.ts';
 import { reportClusterMetrics } from './diagnosis/cluster-metrics.ts';
 import { serveDiagnosis } from './diagnosis/diagnosis-service.ts';
@@ -113,6 +114,7 @@ export async function start(
     startLinkController(term, context);
 
     startOwnerCleanup(term, context);
+    startRestoreSecretCleanup(term, context);
     startNamespaceCleanup(term, context);
     startExpiry(term, context);
   }

@@ -10,6 +10,12 @@ export const BLOCK_FILE = 'volume.img';
 /** restic refuses to save nothing, so the backup of an empty volume holds this one file. */
 export const EMPTY_FILE = '.berth-empty-volume';
 
+/** A Secret of this type is deleted once none of the claims that own it is waiting to be filled with it. */
+export const RESTORE_SECRET_TYPE = 'berth/restore';
+
+/** The start of a volume's message when its node has failed to fill it. */
+export const NOT_RESTORED = 'its backup cannot be restored';
+
 /** The keys of a target's Secret. */
 export const SECRET_KEYS = {
   passphrase: 'passphrase',
@@ -92,4 +98,10 @@ export function formatTags(tags: Partial<BackupTags>): string[] {
 export function readTag(tags: readonly string[], name: keyof BackupTags): string {
   const start = formatTag(name, '');
   return tags.find((tag) => tag.startsWith(start))?.slice(start.length) ?? '';
+}
+
+/** 0 if the tag is absent, or is no size. */
+export function readBytesTag(tags: readonly string[], name: 'size' | 'holes'): number {
+  const text = readTag(tags, name);
+  return /^\d{1,15}$/.test(text) ? Number(text) : 0;
 }

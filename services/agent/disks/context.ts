@@ -1,5 +1,7 @@
-import type { MoveOrder } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
-import type { PersistentVolume, TransferEndpoint, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import type { RepositoryAccess } from '../../../gen/berth/internal/v1/backup_access_pb.ts';
+import type { BackupOrder, BackupReportSchema, MoveOrder } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
+import type { DataState, PersistentVolume, TransferEndpoint, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { type CopyRole, findCopy } from '../../../libs/model/volumes/copies.ts';
@@ -17,12 +19,26 @@ export interface WantedVolumes {
   readonly peers: ReadonlyMap<string, TransferEndpoint>;
 }
 
+/** A node's backups and restores. */
+export interface Backups {
+  /** Starts, reports on or cancels the backup of one claim. */
+  step(order: BackupOrder): Promise<MessageInitShape<typeof BackupReportSchema>>;
+  /**
+   * For a new volume that has `fromBackup`: has it filled in the background, and gives its state until then. Once it is
+   * filled, its record is ready and it is reconciled again.
+   */
+  fill(volume: PersistentVolume): Promise<DataState>;
+  /** An encoded ListBackupsResponse. */
+  list(repository: RepositoryAccess, signal: AbortSignal): Promise<Uint8Array>;
+}
+
 /** What each part of the node's disks is built on. */
 export interface DiskContext {
   readonly node: string;
   readonly log: Logger;
   readonly copies: Copies;
   readonly peers: AgentPeers;
+  readonly backups: Backups;
   readonly leases: VolumeLeases;
   /** Aborts when the agent closes. */
   readonly signal: AbortSignal;

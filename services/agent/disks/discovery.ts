@@ -11,6 +11,7 @@ import {
   VolumeGroupInfoSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { findRestic, NOT_INSTALLED } from '../../../libs/transport/restic/program.ts';
 import { findProgram, IS_ROOT, SYSTEM_PATH } from '../system/shell.ts';
 import type { DiskContext } from './context.ts';
 import { checkBlank, deviceFactsOf, findDevice } from './drivers/block.ts';
@@ -26,6 +27,7 @@ async function lacksOf({ copies, rsyncProblem }: DiskContext): Promise<Record<st
     root: IS_ROOT ? '' : 'the agent does not run as root',
     xfsprogs: copies.directories.enforcesSize() ? poolProblem : '',
     rsync: await rsyncProblem(),
+    restic: findRestic() ? '' : NOT_INSTALLED,
   };
   return Object.fromEntries(Object.entries(lacks).filter(([, problem]) => problem !== ''));
 }
@@ -95,6 +97,7 @@ export async function discover(context: DiskContext): Promise<NodeDisks> {
     filteredStorageInfo: offered,
     transfer: context.peers.endpoint,
     lacks,
+    hasRestic: !lacks.restic,
     replicates: directories.enforcesSize() && !lacks.xfsprogs,
   });
 }

@@ -11,6 +11,7 @@ import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { findVolume } from '../../../libs/model/volumes/claims.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
+import { createBackups } from './backups/backups.ts';
 import { reconcileSnapshot } from './capture/snapshots.ts';
 import type { DiskContext, WantedVolumes } from './context.ts';
 import { openCopies } from './copies/copies.ts';
@@ -99,6 +100,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     log,
     copies,
     peers,
+    backups: createBackups(() => context, api, folder),
     get leases() {
       return leases;
     },

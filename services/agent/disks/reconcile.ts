@@ -67,6 +67,8 @@ export async function reconcileVolume(
     return ready(await copies.withLock(snapshot.id, () => copies.attach(snapshot)), 0);
   }
   if (isWiping) return destroy(context, place, volume.status?.provisioned ?? false);
+  const isNew = !volume.status?.provisioned && (copies.records.get(place.id)?.stage ?? 'making') === 'making';
+  if (isNew && volume.spec?.fromBackup) return context.backups.fill(volume);
 
   const record = await currentCopy(context, volume, place);
   const attached = await attachWritable(context, record).catch((error) =>

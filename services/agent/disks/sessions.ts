@@ -17,7 +17,7 @@ async function* wholeInput(tunnel: Tunnel): AsyncIterable<Uint8Array> {
   throw new BerthError('Cancelled', 'the import was cut short');
 }
 
-/** Serves what api asks of a volume or a snapshot: a relayed transfer, an export or an import. */
+/** Serves what api asks of a volume or a snapshot: a relayed transfer, an export, an import or its backups. */
 export function serveDiskSession(context: DiskContext): (task: DiskTask, tunnel: Tunnel) => Promise<number> {
   const { copies } = context;
 
@@ -42,6 +42,8 @@ export function serveDiskSession(context: DiskContext): (task: DiskTask, tunnel:
 
   return async (task, tunnel) => {
     if (task.work === Work.PULL) await context.peers.acceptRelayed(streamOfSession(tunnel));
+    else if (task.listBackups)
+      await tunnel.send({ case: 'stdout', value: await context.backups.list(task.listBackups, tunnel.signal) });
     else await copies.withLock(task.uid, () => exchange(task, tunnel));
     return 0;
   };

@@ -1,4 +1,5 @@
 import type { DescMessage, DescMethod, MessageShape } from '@bufbuild/protobuf';
+import { BackupAccessService } from '../../../gen/berth/internal/v1/backup_access_pb.ts';
 import { StepSecretService } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { EnrolmentService, UplinkService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
 import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
@@ -230,9 +231,21 @@ export function createAuditPolicy(): ReadonlyMap<DescMethod, Summarize> {
     rule(VolumeService.method.importVolume, ({ event }) =>
       event.case === 'target' ? on('PersistentVolumeClaim', { ...event.value, name: event.value.claim }) : {},
     ),
-    rule(VolumeService.method.replaceVolume, ({ namespace, claim, withClaim }) =>
-      on('PersistentVolumeClaim', { namespace, name: claim }, withClaim && `with ${withClaim}`),
+    rule(VolumeService.method.replaceVolume, ({ namespace, claim, withClaim, fromBackup }) =>
+      on(
+        'PersistentVolumeClaim',
+        { namespace, name: claim },
+        joinDetails(withClaim && `with ${withClaim}`, fromBackup && 'from a backup'),
+      ),
     ),
+    rule(VolumeService.method.listBackups, ({ source }) =>
+      on('PersistentVolumeClaim', { namespace: source?.namespace, name: source?.claim }),
+    ),
+    rule(BackupAccessService.method.getBackupWork, (request) => on('Backup', request, `for claim ${request.claim}`)),
+    rule(BackupAccessService.method.getRestoreWork, ({ volume }) => ({
+      ...on('PersistentVolume', { name: volume }),
+      polled: true,
+    })),
 
     rule(TokenService.method.createToken, ({ subject, access }, response) => {
       const granted = access.case === 'scope' ? `tenant ${access.value.tenant}` : access.case;

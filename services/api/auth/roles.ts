@@ -34,7 +34,7 @@ export const clusterRoles: Readonly<Record<Caller['role'], readonly PolicyRule[]
   node: [
     { verbs: ['get'], resources: ['nodes/uplink', 'nodes/snapshot', 'pods/config', 'ingresses/certificate'] },
     { verbs: ['get'], resources: ['routes', 'persistentvolumes/transfer', 'steps/input'] },
-    { verbs: ['get'], resources: ['persistentvolumes/lease'] },
+    { verbs: ['get'], resources: ['persistentvolumes/lease', 'backups/credentials'] },
     { verbs: ['create'], resources: ['nodes/holdings', 'nodes/streams', 'steps/report', 'routers'] },
   ],
   // A node's join token and a server's are each authenticated only by the service that takes it.

@@ -13,6 +13,7 @@ import { send } from './pods/send.ts';
 import { sessionHandlers } from './pods/sessions.ts';
 import { usageHandlers } from './pods/usage.ts';
 import { createStreamBroker, type StreamBrokerOptions } from './stream-broker.ts';
+import { serveBackupAccess } from './volumes/backup-access-service.ts';
 import { serveVolumeLeases } from './volumes/lease-service.ts';
 import { serveTransfers } from './volumes/transfer-service.ts';
 import { serveVolumeData } from './volumes/volume-service.ts';
@@ -51,6 +52,7 @@ export function serveStreams(api: Api, options: Omit<StreamBrokerOptions, 'bus'>
   });
   serveVolumeData(api, broker);
   serveTransfers(api, broker);
+  serveBackupAccess(api);
   serveVolumeLeases(api);
   const podAccessNeeds: Needs<typeof PodAccessService> = { answer: access('create', 'nodes/streams') };
   server.add(PodAccessService, podAccessNeeds, {

@@ -109,6 +109,7 @@ export function addDiskHandlers(registry: CommandRegistry, disks: Disks, runHook
     await wiping;
     return { done: true };
   });
+  add(DISK_STEPS.backup, context.backups.step);
   add(DISK_STEPS.measure, async (_order, { signal }) => {
     const volumes: Record<string, Use> = {};
     for (const record of records.all()) {

@@ -79,6 +79,16 @@ function refuseDeviceNodes(options: FileToolOptions): Promise<void> {
   });
 }
 
+/** For a folder that has been filled from outside the cluster: fails unless it is safe for a pod, and is on disk. */
+export async function checkAndSync(options: FileToolOptions, isOwnFileSystem: boolean): Promise<void> {
+  if ((IS_ROOT || borrowedRoot()) && !isOwnFileSystem) await refuseDeviceNodes(options);
+  await syncFileSystem(options.folder);
+  // A file system reports a failed write only to the first process that syncs it, which may be a neighbour. Syncing
+  // each file finds that file's own errors.
+  const syncEach = ['find', '.', '-type', 'f', '-readable', '-exec', 'sync', '{}', '+'];
+  if (IS_GNU && !isOwnFileSystem) await runFileTool(syncEach, options);
+}
+
 interface UnpackOptions {
   readonly signal: AbortSignal;
   /** The volume is a file system that Berth has mounted, nodev, and that nobody else writes to or syncs. */
@@ -118,12 +128,7 @@ export async function importFolder(
     await Promise.allSettled([fed, tar.ended]);
     await succeeded(tar);
     await fed;
-    if ((IS_ROOT || borrowedRoot()) && !isOwnFileSystem) await refuseDeviceNodes(options);
-    await syncFileSystem(draft);
-    // A file system reports a failed write only to the first process that syncs it, which may be a neighbour. Syncing
-    // each file finds that file's own errors.
-    const syncEach = ['find', '.', '-type', 'f', '-readable', '-exec', 'sync', '{}', '+'];
-    if (IS_GNU && !isOwnFileSystem) await runFileTool(syncEach, options);
+    await checkAndSync(options, isOwnFileSystem);
     await rename(draft, path);
     await syncPath(dirname(path));
   } finally {

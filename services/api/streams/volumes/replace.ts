@@ -2,7 +2,8 @@ import { create } from '@bufbuild/protobuf';
 import { ObjectReferenceSchema } from '../../../../gen/berth/v1/meta_pb.ts';
 import { ClaimStatusSchema, type PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import type { ReplaceVolumeRequest } from '../../../../gen/berth/v1/volume_service_pb.ts';
-import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { invalid, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { admitBackupSource } from '../../../../libs/decisions/admission/backup-targets.ts';
 import { removePod } from '../../../../libs/model/pods/pod-operations.ts';
 import { holdsCapacity, PODS, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../../libs/model/pods/pod-table.ts';
@@ -13,6 +14,7 @@ import { claimKeysOf, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/vo
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { type BoundClaim, requireBoundClaim } from '../find.ts';
+import { checkFields } from './repository-access.ts';
 
 async function podsUsing(store: Store, { claim }: BoundClaim): Promise<PodRecord[]> {
   const entries = [];
@@ -36,11 +38,13 @@ function retained({ spec, status, ...volume }: PersistentVolume): PersistentVolu
 }
 
 /**
- * `berth volume replace`: recreates the claim with another volume, or none, and resolves to the name of the old volume,
+ * `berth volume replace`: recreates the claim with another volume, a backup or neither, and resolves to the name of the old volume,
  * which is retained. It is one transaction, so no pod finds the claim missing or half changed.
  */
 export async function replaceVolume(store: Store, request: ReplaceVolumeRequest): Promise<string> {
-  const { namespace, claim: name, withClaim, nodeIsGone } = request;
+  const { namespace, claim: name, withClaim, fromBackup, nodeIsGone } = request;
+  if (withClaim && fromBackup) invalid('name either a claim or a backup');
+  if (fromBackup) checkFields('fromBackup', (field) => admitBackupSource(fromBackup, field));
   if (withClaim === name) refuse('a claim cannot replace itself');
   const old = await requireBoundClaim(store, { namespace, name });
   const donor = withClaim ? await requireBoundClaim(store, { namespace, name: withClaim }) : undefined;
@@ -68,6 +72,7 @@ export async function replaceVolume(store: Store, request: ReplaceVolumeRequest)
     volumeName: donor ? wanted.volumeName : '',
     dataSource: undefined,
     dataSourceRef: undefined,
+    fromBackup,
   };
   const claimRef = create(ObjectReferenceSchema, {
     kind: 'PersistentVolumeClaim',

@@ -14,6 +14,7 @@ import type { Api } from '../../context.ts';
 import { requireBoundClaim, requireObject } from '../find.ts';
 import { splitFirst } from '../split-first.ts';
 import { type StreamBroker, type StreamInput, type StreamTarget, stdoutOf } from '../stream-broker.ts';
+import { listBackups } from './list-backups.ts';
 import { replaceVolume } from './replace.ts';
 import { replicaHandlers } from './replicas.ts';
 
@@ -51,8 +52,8 @@ export function serveVolumeData(api: Api, broker: StreamBroker): void {
     replaceVolume: access('update', 'persistentvolumes/data'),
     listCopies: ({ namespace }) => access('list', 'persistentvolumeclaims', { namespace }),
     failoverVolume: access('update', 'persistentvolumes/data'),
-
-    listBackups: access('get', 'persistentvolumes/data'),
+    // It reads a Secret, and shows what that opens.
+    listBackups: ({ namespace }) => access('get', 'secrets', { namespace }),
   };
   server.add(VolumeService, needs, {
     async *exportVolume(request, { signal }) {
@@ -71,7 +72,6 @@ export function serveVolumeData(api: Api, broker: StreamBroker): void {
     },
     replaceVolume: async (request) => ({ retainedVolume: await replaceVolume(store, request) }),
     ...replicaHandlers(api),
-
-    listBackups: () => refuse('not built yet'),
+    listBackups: (request, call) => listBackups(api, broker, request, call),
   });
 }

@@ -1,0 +1,122 @@
+import { create } from '@bufbuild/protobuf';
+import { type Backup, BackupSchema } from '../../gen/berth/v1/backup_policy_pb.ts';
+import { type ListBackupsResponse, VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { formatAgo, NONE } from '../../libs/model/resources/cells.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
+import { splitKey } from '../../libs/model/resources/metadata.ts';
+import { describeBytes, formatBytes } from '../../libs/model/resources/quantity.ts';
+import { isBackupOver } from '../../libs/model/volumes/backup-runs.ts';
+import { repositoryPath } from '../../libs/model/volumes/backups.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { fetchObject, type NamespacedName } from '../objects/targets.ts';
+import { formatTable } from '../output/table.ts';
+import {
+  type ChosenTarget,
+  type CredentialOptions,
+  chooseTarget,
+  isAnothers,
+  temporarySecret,
+  uniqueName,
+} from './backup-targets.ts';
+import { waitWithProgress } from './claims.ts';
+
+/** Longer than a node takes to give up on a target. */
+const LIST_TIMEOUT_MS = 180_000;
+
+export interface BackupOptions extends CredentialOptions {
+  readonly to?: string;
+  readonly detach?: boolean;
+  readonly timeout?: number;
+}
+
+export interface ListOptions extends CredentialOptions {
+  readonly from?: string;
+  readonly node?: string;
+}
+
+/** Reads "NAMESPACE/CLAIM", or a claim in `namespace`. */
+export function parseClaim(text: string, namespace: string): NamespacedName {
+  return text.includes('/') ? splitKey(text) : { namespace, name: text };
+}
+
+function describeProgress({ status }: Backup): string {
+  const { totalBytes = 0n, doneBytes = 0n } = status?.claims[0] ?? {};
+  const sent = totalBytes > 0n && `read ${describeBytes(Number(doneBytes))} of ${describeBytes(Number(totalBytes))}`;
+  return status?.message || sent || (status?.phase.toLowerCase() ?? '');
+}
+
+/** With a policy's target, it runs that policy's hooks and counts as one of its backups. */
+export async function backUpClaim(client: BerthClient, claim: string, options: BackupOptions): Promise<void> {
+  const { namespace: claimNamespace, detach, timeout } = options;
+  const claimName = { namespace: claimNamespace, name: claim };
+  await fetchObject(client, kinds.PersistentVolumeClaim, claimName);
+  const { to, data, policy, ...chosen } = await chooseTarget(client, claimName, {
+    ...options,
+    flag: '--to',
+    to: options.to,
+  });
+  // A tenant can read every Secret in its namespaces.
+  const namespace = data && (await isAnothers(client, claimNamespace)) ? DEFAULT_NAMESPACE : chosen.namespace;
+  const name = uniqueName(claim);
+  const { beforeSnapshot, afterSnapshot, retention } = policy?.spec ?? {};
+  const backup = create(BackupSchema, {
+    metadata: { namespace, name },
+    spec: {
+      claimNamespace: namespace === claimNamespace ? '' : claimNamespace,
+      claims: [claim],
+      target: { to, secretName: chosen.secretName ?? name },
+      policy: policy?.metadata?.name,
+      beforeSnapshot,
+      afterSnapshot,
+      retention,
+    },
+  });
+  await client.apply([backup, ...(data ? [temporarySecret(name, data, [backup])] : [])]);
+  if (detach) return console.log(`backup/${name} started${namespace === claimNamespace ? '' : ` in ${namespace}`}`);
+  const wait = { kind: kinds.Backup, namespace, name, subject: claim, timeout };
+  const { status } = await waitWithProgress(client, wait, (now) =>
+    isBackupOver(now) ? undefined : describeProgress(now),
+  );
+  if (status?.phase !== 'Succeeded') refuse(`${claim} was not backed up: ${printable(status?.message ?? '')}`);
+  if (status.warning) console.error(`warning: ${printable(status.warning)}`);
+  const { snapshot = '', addedBytes = 0n } = status.claims[0] ?? {};
+  const repository = `${to}/${repositoryPath(claimNamespace, claim)}`;
+  console.log(
+    `${claim} backed up as ${snapshot.slice(0, 8)} in ${repository}, adding ${describeBytes(Number(addedBytes))}`,
+  );
+}
+
+/** Has a node read the claim's repository. */
+export function fetchBackups(
+  client: BerthClient,
+  claim: NamespacedName,
+  { to, namespace, secretName, data }: ChosenTarget,
+  node?: string,
+): Promise<ListBackupsResponse> {
+  const source = { target: { to, secretName }, namespace: claim.namespace, claim: claim.name };
+  const request = { namespace, source, node, secretData: data };
+  return createClient(VolumeService, client.channel).listBackups(request, { timeoutMs: LIST_TIMEOUT_MS });
+}
+
+export async function showBackups(client: BerthClient, text: string, options: ListOptions): Promise<void> {
+  const claim = parseClaim(text, options.namespace);
+  const target = await chooseTarget(client, claim, { ...options, flag: '--from', to: options.from });
+  const { backups, damage, node } = await fetchBackups(client, claim, target, options.node);
+  const rows = backups.map(({ id, time, volumeBytes, volumeMode, policy }) =>
+    [
+      id.slice(0, 8),
+      time,
+      formatAgo(time),
+      volumeBytes > 0n ? formatBytes(Number(volumeBytes)) : '<unknown>',
+      volumeMode,
+      policy || NONE,
+    ].map(printable),
+  );
+  if (rows.length === 0)
+    console.error(`${node} finds no backups in ${target.to}/${repositoryPath(claim.namespace, claim.name)}.`);
+  process.stdout.write(formatTable(['ID', 'TIME', 'TAKEN', 'SIZE', 'MODE', 'POLICY'], rows));
+  if (damage) refuse(printable(damage));
+}
