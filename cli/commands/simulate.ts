@@ -17,7 +17,7 @@ interface Options {
 /** Yields pieces, since a reason for every node and every pending pod can exceed the longest string. */
 function* asJson({ placed, pending, state }: Simulation): Generator<string> {
   const json = (value: unknown): string => escapeUnsafe(JSON.stringify(value));
-  const entries = placed.map(({ pod, node }) => `\n    ${json({ pod: pod.key, node })}`);
+  const entries = placed.map(({ pod, node }) => `\n    ${json({ pod: pod.key, node, replicas: pod.replicaNodes })}`);
   yield `{\n  "placed": [${entries.join(',')}${entries.length > 0 ? '\n  ' : ''}],\n  "pending": [`;
   let separator = '';
   for (const waiting of pending) {
@@ -30,9 +30,15 @@ function* asJson({ placed, pending, state }: Simulation): Generator<string> {
   yield `${pending.length > 0 ? '\n  ' : ''}]\n}\n`;
 }
 
-function* asText({ placed, pending, state }: Simulation): Generator<string> {
-  const unplaced = pending.flatMap(({ pods }) => pods.map(({ key }) => [key, '<pending>']));
-  yield formatTable(['POD', 'NODE'], [...placed.map(({ pod, node }) => [pod.key, node]), ...unplaced]);
+function* asText({ placed, pending, replicas, state }: Simulation): Generator<string> {
+  const unplaced = pending.flatMap(({ pods }) => pods.map(({ key }) => [key, '<pending>', '']));
+  const rows = [...placed.map(({ pod, node }) => [pod.key, node, pod.replicaNodes?.join(',') ?? '']), ...unplaced];
+  const headings = ['POD', 'NODE', ...(placed.some(({ pod }) => pod.replicaNodes) ? ['VOLUME REPLICAS'] : [])];
+  yield formatTable(
+    headings,
+    rows.map((row) => row.slice(0, headings.length)),
+  );
+  for (const { claim, node } of replicas) yield `${printable(`claim ${claim} would get a replica on ${node}`)}\n`;
   for (const { pods, obstacle } of pending) {
     const why = explainWait(state, pods[0], obstacle);
     const headline = `${why.pod}${pods.length > 1 ? ` and ${pods.length - 1} more` : ''}: ${why.message}`;

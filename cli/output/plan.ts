@@ -1,5 +1,6 @@
 import type { Forecast, ObjectChange, PlannedPod, PlanResponse } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { ApplyOutcome } from '../../gen/berth/v1/resource_service_pb.ts';
+import { addTo, getOrAdd } from '../../libs/basics/collections/maps.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import { referenceTo } from '../../libs/model/resources/cells.ts';
 import { explanationLines } from './explanation.ts';
@@ -28,28 +29,40 @@ function subjectOf(pod: string, workload: string): string {
   return namespace === 'default' ? reference : `${reference} in ${printable(namespace)}`;
 }
 
-/** One line for each workload and reason, with how many of its pods are on each node. */
+/** Such as "n1 (2), n2". */
+function countByNode(nodes: readonly string[]): string {
+  const counts = new Map<string, number>();
+  for (const node of nodes) addTo(counts, node, 1);
+  const places = [...counts].map(([node, count]) => `${node || 'no node'}${count > 1 ? ` (${count})` : ''}`).sort();
+  const more = places.length > NODES_SHOWN ? ` and ${places.length - NODES_SHOWN} more nodes` : '';
+  return `${printable(places.slice(0, NODES_SHOWN).join(', '))}${more}`;
+}
+
+/** One line for each workload and reason, with how many of its pods and their replicas are on each node. */
 function byWorkload(pods: readonly PlannedPod[]): string[] {
-  const groups = new Map<string, Map<string, number>>();
-  for (const { pod, workload, node, reason } of pods) {
-    const title = `${subjectOf(pod, workload)}${reason && ` (${printable(reason)})`}`;
-    const nodes = groups.get(title) ?? new Map<string, number>();
-    groups.set(title, nodes.set(node, (nodes.get(node) ?? 0) + 1));
+  const groups = new Map<string, PlannedPod[]>();
+  for (const each of pods) {
+    const title = `${subjectOf(each.pod, each.workload)}${each.reason && ` (${printable(each.reason)})`}`;
+    getOrAdd(groups, title, () => []).push(each);
   }
-  return [...groups].map(([title, nodes]) => {
-    const total = [...nodes.values()].reduce((sum, count) => sum + count, 0);
-    const places = [...nodes].map(([node, count]) => `${node || 'no node'}${count > 1 ? ` (${count})` : ''}`).sort();
-    const more = places.length > NODES_SHOWN ? ` and ${places.length - NODES_SHOWN} more nodes` : '';
-    return `${title}: ${countPods(total)} on ${printable(places.slice(0, NODES_SHOWN).join(', '))}${more}`;
+  return [...groups].map(([title, members]) => {
+    const replicas = members.flatMap(({ replicaNodes }) => replicaNodes);
+    const copies = replicas.length > 0 ? `; volume replicas on ${countByNode(replicas)}` : '';
+    return `${title}: ${countPods(members.length)} on ${countByNode(members.map(({ node }) => node))}${copies}`;
   });
 }
 
-function forecastSections({ placed, stopped, pending }: Forecast): string[][] {
+function forecastSections({ placed, stopped, pending, replicas }: Forecast): string[][] {
   const waits = pending.flatMap(({ pods, workload, why }) => [
     `${subjectOf(pods[0] ?? '', workload)}: ${countPods(pods.length)}: ${printable(why?.message ?? '')}`,
     ...(why ? explanationLines(why, { counts: false }).map(indent) : []),
   ]);
-  const sections = { 'Would start:': byWorkload(placed), 'Would stop:': byWorkload(stopped), 'Would wait:': waits };
+  const sections = {
+    'Would start:': byWorkload(placed),
+    'Would stop:': byWorkload(stopped),
+    'Would replicate:': replicas.map(({ claim, node }) => printable(`claim ${claim} to ${node}`)),
+    'Would wait:': waits,
+  };
   return Object.entries(sections).flatMap(([title, lines]) => (lines.length ? [[title, ...lines.map(indent)]] : []));
 }
 

@@ -1,4 +1,5 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
+import type { VolumeMove } from '../../gen/berth/v1/volume_move_pb.ts';
 import type { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
 import type { StorageCaches } from '../../libs/decisions/placement/disks/storage-caches.ts';
 import type { OfferCache } from '../../libs/model/nodes/offer-cache.ts';
@@ -20,6 +21,7 @@ export interface PodSourceContext {
   readonly nodes: Informer<Node>;
   readonly offers: OfferCache;
   readonly storage: StorageCaches;
+  readonly moves: Informer<VolumeMove>;
   readonly disks: DiskLedger;
   podsOfGang(gang: string): PodRecord[];
 }

@@ -4,7 +4,12 @@ import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
-import { createStorageCaches, feedLedger, listCaches } from '../../libs/decisions/placement/disks/storage-caches.ts';
+import {
+  createStorageCaches,
+  feedLedger,
+  feedMoves,
+  listCaches,
+} from '../../libs/decisions/placement/disks/storage-caches.ts';
 import { createOfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { startEventRecorder } from '../../libs/model/resources/event-recorder.ts';
@@ -51,7 +56,9 @@ export async function start(service: ServiceContext, values: ValuesOf<typeof set
   nodes.onChange((name, node) => node ?? offers.forget(name));
   const storage = createStorageCaches(store);
   const disks = new DiskLedger();
+  const moves = store.informer(kinds.VolumeMove);
   feedLedger(disks, storage);
+  feedMoves(disks, moves);
   followOccupants(disks, pods);
   const followers = new Map<string, FeedFollower>([
     [PODS, pods],
@@ -59,7 +66,7 @@ export async function start(service: ServiceContext, values: ValuesOf<typeof set
     [kinds.PersistentVolume.collection, storage.volumes],
     [kinds.VolumeSnapshot.collection, storage.volumeSnapshots],
   ]);
-  const caches = { pods, nodes, offers, storage, disks, podsOfGang: indexGangs(pods) };
+  const caches = { pods, nodes, offers, storage, moves, disks, podsOfGang: indexGangs(pods) };
 
   const leader = createTermSlot<{
     feed: Pick<FeedSource, 'sync'>;
@@ -91,7 +98,7 @@ export async function start(service: ServiceContext, values: ValuesOf<typeof set
   const manager: Manager<ClusterAttachment> = createManager({
     log,
     election: electionFor(ROLE, store, service),
-    caches: [pods, clusters, nodes, offers, ...listCaches(storage)],
+    caches: [pods, clusters, nodes, offers, moves, ...listCaches(storage)],
     async setup(term) {
       const epochStart = (await readRestore(store))?.epochStart ?? 0n;
       let isPaused = true;

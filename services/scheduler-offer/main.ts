@@ -36,6 +36,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     }),
     networks: store.informer(kinds.Network),
     policies: store.informer(kinds.NetworkPolicy),
+    moves: store.informer(kinds.VolumeMove),
   };
   const clusters = store.informer(kinds.Cluster);
 

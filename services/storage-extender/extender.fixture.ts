@@ -29,15 +29,18 @@ import { settings } from './settings.ts';
 
 const patiently = { timeoutMs: 20_000 };
 
-/** Real storage, pod-source and storage-extender. Nodes n1 and n2 have two CPUs and a group p of 10Gi and 20Gi. */
-export async function startDiskServices(objects: AnyObject[], sketches: Record<string, PodSketch> = {}) {
+/** Real storage, pod-source and storage-extender. Nodes have two CPUs, and by default a group p of 10Gi and 20Gi. */
+export async function startDiskServices(
+  objects: AnyObject[],
+  sketches: Record<string, PodSketch> = {},
+  disks = [inventory('n1', { p: '10Gi' }), inventory('n2', { p: '20Gi' })],
+) {
+  const nodeNames = disks.map(({ metadata }) => metadata.name);
   const { context, bus, store } = await startTestServices();
   const status = { conditions: [{ type: 'Ready', status: 'True' }] };
-  const nodes = ['n1', 'n2'].map((name) => create(NodeSchema, { metadata: newMetadata({ name }), status }));
+  const nodes = nodeNames.map((name) => create(NodeSchema, { metadata: newMetadata({ name }), status }));
   await store.commit([
-    [...nodes, inventory('n1', { p: '10Gi' }), inventory('n2', { p: '20Gi' }), storageClass('lvm'), ...objects].map(
-      putObject,
-    ),
+    [...nodes, ...disks, storageClass('lvm'), ...objects].map(putObject),
     Object.entries(sketches).map(([name, sketch]) => putPod(storedPod(name, { cpu: '0', ...sketch }), 0n)),
   ]);
   await closing(await podSource.start(context, settingsWith(podSourceSettings))).ready();
@@ -47,7 +50,7 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
   const description = toBinary(NodeDescriptionSchema, {
     status: { allocatable: { cpu: '2', pods: '110' }, runtimes: ['process'] },
   });
-  const offer = (names = ['n1', 'n2']) => {
+  const offer = (names = nodeNames) => {
     for (const name of names) bus.publish(subjects.offer(LOCAL_CLUSTER, name), toBinary(OfferSchema, { description }));
   };
   offer();
@@ -60,10 +63,12 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
     store,
     offer,
     disks: createClient(DiskService, channelTo('storage-extender')),
-    /** Plays the scheduler. Each pair is "pod node". Gives the refusals. */
+    /** Plays the scheduler. Each pair is "pod node", and may go on with the nodes of replicas. Gives the refusals. */
     async bind(...pairs: string[]) {
       term ??= (await store.leases.acquireLease({ lease: 'scheduler-offer', holder: 'test', ttlMs: 60_000 })).term;
-      const binds = pairs.map((pair) => pair.split(' ')).map(([uid, node]) => ({ key: `default/${uid}`, uid, node }));
+      const binds = pairs
+        .map((pair) => pair.split(' '))
+        .map(([uid, node, ...replicaNodes]) => ({ key: `default/${uid}`, uid, node, replicaNodes }));
       const reply = await bus.request(
         subjects.binds(LOCAL_CLUSTER),
         toBinary(BindRequestSchema, { binds, term }),

@@ -4,7 +4,14 @@ import { BindRequestSchema } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { NodeSpecSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { TransferEndpointSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { createDeferred } from '../../libs/basics/async/wait.ts';
-import { claim, mounts, volumeOf } from '../../libs/decisions/placement/disks/disks.fixture.ts';
+import {
+  claim,
+  directory,
+  mounts,
+  replicatedVolume,
+  replicatingClasses,
+  volumeOf,
+} from '../../libs/decisions/placement/disks/disks.fixture.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
 import {
   catchUpAll,
@@ -12,9 +19,11 @@ import {
   feedLedger,
   listCaches,
 } from '../../libs/decisions/placement/disks/storage-caches.ts';
+import { claimOf } from '../../libs/decisions/placement/replicas/replicas.fixture.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { createAllocator } from '../../libs/model/volumes/allocator.ts';
+import { replicaNodesOf } from '../../libs/model/volumes/copies.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
 import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
 import { closing, following, settingsWith } from '../../test/support/services.ts';
@@ -83,6 +92,7 @@ test('a claim goes elsewhere when a pod takes the disk that was chosen for it', 
     { key: 'default/a', node: '' },
     {
       ledger,
+      chooseReplicas: () => [],
       catchUp: () => catchUpAll(storage),
       node: (name) => store.getObject(kinds.Node, name),
       async allocate(change) {
@@ -134,4 +144,51 @@ test('a claim is bound once, on the node given or on the best that is open', asy
   await expect(nodeOf('d')).rejects.toThrow('has room for default/d');
   await expect(nodeOf('missing')).rejects.toThrow('there is no claim');
   expect(await volumes()).toHaveLength(3);
+});
+
+test('replicas get nodes with a claim or later, and a move prefers them', async () => {
+  const [stored, alone] = [claimOf('stored', '2Gi'), claimOf('alone', '2Gi')];
+  const current = { replicas: [{ node: 'n2', state: 'Current', time: '2026-01-01T00:00:00Z' }] };
+  const { disks, context, offer, volumes, store } = await startDiskServices(
+    [
+      ...replicatingClasses(),
+      claimOf('new', '1Gi'),
+      claimOf('wide', '1Gi', 'copies4'),
+      replicatedVolume(stored, ['n1', 'n2'], current),
+      replicatedVolume(alone, ['n1']),
+    ],
+    {},
+    [
+      directory('n1', '40Gi'),
+      directory('n2', '4Gi'),
+      directory('n3', '20Gi'),
+      directory('n4', '99Gi', { replicates: false }),
+    ],
+  );
+  await closing(await scheduler.start(context, settingsWith(schedulerSettings))).ready();
+  offer();
+  await expect(disks.bindClaim({ key: 'default/wide' })).rejects.toThrow(
+    'n3 has nodes for only 1 of its 3 replicas (n2 is 2 GiB short',
+  );
+  expect((await disks.bindClaim({ key: 'default/new' })).allocation.node).toBe('n3');
+  expect((await volumes()).map(({ spec }) => replicaNodesOf(spec))).toEqual([[], ['n1'], ['n2']]);
+
+  const group = (name: string, destination = '') => ({ source: 'n1', destination, volumes: [`pvc-uid-${name}`] });
+  const replicaFor = async (leaving: string[]) =>
+    (await disks.chooseReplicaNode({ group: group('stored'), leaving })).destination;
+  await expect.poll(() => replicaFor([])).toMatchObject({ node: 'n3' });
+  expect((await replicaFor(['n3'])).blocker).toContain('no node can take a replica: n4 cannot replicate');
+
+  const destinationsOf = async (...groups: object[]) =>
+    (await disks.chooseDestinations({ groups })).destinations.map(({ node, blocker }) => node || blocker);
+  expect(await destinationsOf(group('stored'), group('alone'), group('stored', 'n4'))).toEqual([
+    'n2',
+    'n3',
+    expect.stringContaining('n4 cannot replicate'),
+  ]);
+  await store.write([putObject({ ...(await store.getObject(kinds.Node, 'n1')), status: undefined })]);
+  expect(await destinationsOf(group('stored'), group('alone'))).toEqual([
+    expect.stringContaining('"berth volume failover"'),
+    'n1 is silent, and it has the only copy',
+  ]);
 });

@@ -15,7 +15,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/cluster_service.proto.
  */
 export const file_berth_v1_cluster_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC92MS9jbHVzdGVyX3NlcnZpY2UucHJvdG8SCGJlcnRoLnYxIiQKEUxpc3RPZmZlcnNSZXF1ZXN0Eg8KB2NsdXN0ZXIYASABKAkiOQoSTGlzdE9mZmVyc1Jlc3BvbnNlEiMKBm9mZmVycxgBIAMoCzITLmJlcnRoLnYxLk5vZGVPZmZlciLGAgoJTm9kZU9mZmVyEgwKBG5vZGUYASABKAkSPwoLYWxsb2NhdGFibGUYAiADKAsyJC5iZXJ0aC52MS5Ob2RlT2ZmZXIuQWxsb2NhdGFibGVFbnRyeUIEyPMYARIxCgRmcmVlGAMgAygLMh0uYmVydGgudjEuTm9kZU9mZmVyLkZyZWVFbnRyeUIEyPMYARIMCgRwb2RzGAQgASgFEhAKCHJ1bnRpbWVzGAUgAygJEhMKC2FnZV9zZWNvbmRzGAYgASgFEg8KB2V4cGlyZWQYByABKAgSEAoIY29yZG9uZWQYCCABKAgaMgoQQWxsb2NhdGFibGVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGisKCUZyZWVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIj4KCldoeVJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHY2x1c3RlchgDIAEoCSKlAQoLV2h5UmVzcG9uc2USCwoDcG9kGAEgASgJEgwKBG5vZGUYAiABKAkSDwoHbWVzc2FnZRgDIAEoCRINCgVub2RlcxgEIAEoBRImCgdyZWFzb25zGAUgAygLMhUuYmVydGgudjEuUmVhc29uQ291bnQSIwoHbmVhcmVzdBgGIAMoCzISLmJlcnRoLnYxLk5lYXJNaXNzEg4KBmFkdmljZRgHIAEoCSI9CgtSZWFzb25Db3VudBIOCgZyZWFzb24YASABKAkSDwoHc3VtbWFyeRgCIAEoCRINCgVub2RlcxgDIAEoBSKXAQoITmVhck1pc3MSDAoEbm9kZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEjoKCXNob3J0ZmFsbBgDIAMoCzIhLmJlcnRoLnYxLk5lYXJNaXNzLlNob3J0ZmFsbEVudHJ5QgTI8xgBGjAKDlNob3J0ZmFsbEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoLUGxhblJlcXVlc3QSJQoJcmVzb3VyY2VzGAEgAygLMhIuYmVydGgudjEuUmVzb3VyY2UilwEKDFBsYW5SZXNwb25zZRIjCghwcm9ibGVtcxgBIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0SJwoHY2hhbmdlcxgCIAMoCzIWLmJlcnRoLnYxLk9iamVjdENoYW5nZRIkCghmb3JlY2FzdBgDIAEoCzISLmJlcnRoLnYxLkZvcmVjYXN0EhMKC2ZpbmdlcnByaW50GAQgASgJIp4BCgxPYmplY3RDaGFuZ2USJAoEbmFtZRgBIAEoCzIWLmJlcnRoLnYxLlJlc291cmNlTmFtZRInCgdvdXRjb21lGAIgASgOMhYuYmVydGgudjEuQXBwbHlPdXRjb21lEiUKBmZpZWxkcxgDIAMoCzIVLmJlcnRoLnYxLkZpZWxkQ2hhbmdlEhgKEHJlc291cmNlX3ZlcnNpb24YBCABKAkiOwoLRmllbGRDaGFuZ2USDQoFZmllbGQYASABKAkSDgoGYmVmb3JlGAIgASgJEg0KBWFmdGVyGAMgASgJIpEBCghGb3JlY2FzdBIkCgZwbGFjZWQYASADKAsyFC5iZXJ0aC52MS5QbGFubmVkUG9kEiYKB3BlbmRpbmcYAiADKAsyFS5iZXJ0aC52MS5XYWl0aW5nUG9kcxIlCgdzdG9wcGVkGAMgAygLMhQuYmVydGgudjEuUGxhbm5lZFBvZBIQCgh3YXJuaW5ncxgEIAMoCSJJCgpQbGFubmVkUG9kEgsKA3BvZBgBIAEoCRIQCgh3b3JrbG9hZBgCIAEoCRIMCgRub2RlGAMgASgJEg4KBnJlYXNvbhgEIAEoCSJRCgtXYWl0aW5nUG9kcxIMCgRwb2RzGAEgAygJEhAKCHdvcmtsb2FkGAIgASgJEiIKA3doeRgDIAEoCzIVLmJlcnRoLnYxLldoeVJlc3BvbnNlMsQBCg5DbHVzdGVyU2VydmljZRJHCgpMaXN0T2ZmZXJzEhsuYmVydGgudjEuTGlzdE9mZmVyc1JlcXVlc3QaHC5iZXJ0aC52MS5MaXN0T2ZmZXJzUmVzcG9uc2USMgoDV2h5EhQuYmVydGgudjEuV2h5UmVxdWVzdBoVLmJlcnRoLnYxLldoeVJlc3BvbnNlEjUKBFBsYW4SFS5iZXJ0aC52MS5QbGFuUmVxdWVzdBoWLmJlcnRoLnYxLlBsYW5SZXNwb25zZWIGcHJvdG8z", [file_berth_v1_meta, file_berth_v1_resource, file_berth_v1_resource_service]);
+  fileDesc("Ch5iZXJ0aC92MS9jbHVzdGVyX3NlcnZpY2UucHJvdG8SCGJlcnRoLnYxIiQKEUxpc3RPZmZlcnNSZXF1ZXN0Eg8KB2NsdXN0ZXIYASABKAkiOQoSTGlzdE9mZmVyc1Jlc3BvbnNlEiMKBm9mZmVycxgBIAMoCzITLmJlcnRoLnYxLk5vZGVPZmZlciLGAgoJTm9kZU9mZmVyEgwKBG5vZGUYASABKAkSPwoLYWxsb2NhdGFibGUYAiADKAsyJC5iZXJ0aC52MS5Ob2RlT2ZmZXIuQWxsb2NhdGFibGVFbnRyeUIEyPMYARIxCgRmcmVlGAMgAygLMh0uYmVydGgudjEuTm9kZU9mZmVyLkZyZWVFbnRyeUIEyPMYARIMCgRwb2RzGAQgASgFEhAKCHJ1bnRpbWVzGAUgAygJEhMKC2FnZV9zZWNvbmRzGAYgASgFEg8KB2V4cGlyZWQYByABKAgSEAoIY29yZG9uZWQYCCABKAgaMgoQQWxsb2NhdGFibGVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGisKCUZyZWVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIj4KCldoeVJlcXVlc3QSEQoJbmFtZXNwYWNlGAEgASgJEgwKBG5hbWUYAiABKAkSDwoHY2x1c3RlchgDIAEoCSKlAQoLV2h5UmVzcG9uc2USCwoDcG9kGAEgASgJEgwKBG5vZGUYAiABKAkSDwoHbWVzc2FnZRgDIAEoCRINCgVub2RlcxgEIAEoBRImCgdyZWFzb25zGAUgAygLMhUuYmVydGgudjEuUmVhc29uQ291bnQSIwoHbmVhcmVzdBgGIAMoCzISLmJlcnRoLnYxLk5lYXJNaXNzEg4KBmFkdmljZRgHIAEoCSI9CgtSZWFzb25Db3VudBIOCgZyZWFzb24YASABKAkSDwoHc3VtbWFyeRgCIAEoCRINCgVub2RlcxgDIAEoBSKXAQoITmVhck1pc3MSDAoEbm9kZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEjoKCXNob3J0ZmFsbBgDIAMoCzIhLmJlcnRoLnYxLk5lYXJNaXNzLlNob3J0ZmFsbEVudHJ5QgTI8xgBGjAKDlNob3J0ZmFsbEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoLUGxhblJlcXVlc3QSJQoJcmVzb3VyY2VzGAEgAygLMhIuYmVydGgudjEuUmVzb3VyY2UilwEKDFBsYW5SZXNwb25zZRIjCghwcm9ibGVtcxgBIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0SJwoHY2hhbmdlcxgCIAMoCzIWLmJlcnRoLnYxLk9iamVjdENoYW5nZRIkCghmb3JlY2FzdBgDIAEoCzISLmJlcnRoLnYxLkZvcmVjYXN0EhMKC2ZpbmdlcnByaW50GAQgASgJIp4BCgxPYmplY3RDaGFuZ2USJAoEbmFtZRgBIAEoCzIWLmJlcnRoLnYxLlJlc291cmNlTmFtZRInCgdvdXRjb21lGAIgASgOMhYuYmVydGgudjEuQXBwbHlPdXRjb21lEiUKBmZpZWxkcxgDIAMoCzIVLmJlcnRoLnYxLkZpZWxkQ2hhbmdlEhgKEHJlc291cmNlX3ZlcnNpb24YBCABKAkiOwoLRmllbGRDaGFuZ2USDQoFZmllbGQYASABKAkSDgoGYmVmb3JlGAIgASgJEg0KBWFmdGVyGAMgASgJIr0BCghGb3JlY2FzdBIkCgZwbGFjZWQYASADKAsyFC5iZXJ0aC52MS5QbGFubmVkUG9kEiYKB3BlbmRpbmcYAiADKAsyFS5iZXJ0aC52MS5XYWl0aW5nUG9kcxIlCgdzdG9wcGVkGAMgAygLMhQuYmVydGgudjEuUGxhbm5lZFBvZBIQCgh3YXJuaW5ncxgEIAMoCRIqCghyZXBsaWNhcxgFIAMoCzIYLmJlcnRoLnYxLlBsYW5uZWRSZXBsaWNhIi0KDlBsYW5uZWRSZXBsaWNhEg0KBWNsYWltGAEgASgJEgwKBG5vZGUYAiABKAkiYAoKUGxhbm5lZFBvZBILCgNwb2QYASABKAkSEAoId29ya2xvYWQYAiABKAkSDAoEbm9kZRgDIAEoCRIOCgZyZWFzb24YBCABKAkSFQoNcmVwbGljYV9ub2RlcxgFIAMoCSJRCgtXYWl0aW5nUG9kcxIMCgRwb2RzGAEgAygJEhAKCHdvcmtsb2FkGAIgASgJEiIKA3doeRgDIAEoCzIVLmJlcnRoLnYxLldoeVJlc3BvbnNlMsQBCg5DbHVzdGVyU2VydmljZRJHCgpMaXN0T2ZmZXJzEhsuYmVydGgudjEuTGlzdE9mZmVyc1JlcXVlc3QaHC5iZXJ0aC52MS5MaXN0T2ZmZXJzUmVzcG9uc2USMgoDV2h5EhQuYmVydGgudjEuV2h5UmVxdWVzdBoVLmJlcnRoLnYxLldoeVJlc3BvbnNlEjUKBFBsYW4SFS5iZXJ0aC52MS5QbGFuUmVxdWVzdBoWLmJlcnRoLnYxLlBsYW5SZXNwb25zZWIGcHJvdG8z", [file_berth_v1_meta, file_berth_v1_resource, file_berth_v1_resource_service]);
 
 /**
  * @generated from message berth.v1.ListOffersRequest
@@ -408,6 +408,13 @@ export type Forecast = Message<"berth.v1.Forecast"> & {
    * @generated from field: repeated string warnings = 4;
    */
   warnings: string[];
+
+  /**
+   * For claims that have their volumes already.
+   *
+   * @generated from field: repeated berth.v1.PlannedReplica replicas = 5;
+   */
+  replicas: PlannedReplica[];
 };
 
 /**
@@ -416,6 +423,30 @@ export type Forecast = Message<"berth.v1.Forecast"> & {
  */
 export const ForecastSchema: GenMessage<Forecast> = /*@__PURE__*/
   messageDesc(file_berth_v1_cluster_service, 11);
+
+/**
+ * @generated from message berth.v1.PlannedReplica
+ */
+export type PlannedReplica = Message<"berth.v1.PlannedReplica"> & {
+  /**
+   * "namespace/name".
+   *
+   * @generated from field: string claim = 1;
+   */
+  claim: string;
+
+  /**
+   * @generated from field: string node = 2;
+   */
+  node: string;
+};
+
+/**
+ * Describes the message berth.v1.PlannedReplica.
+ * Use `create(PlannedReplicaSchema)` to create a new message.
+ */
+export const PlannedReplicaSchema: GenMessage<PlannedReplica> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 12);
 
 /**
  * @generated from message berth.v1.PlannedPod
@@ -444,6 +475,13 @@ export type PlannedPod = Message<"berth.v1.PlannedPod"> & {
    * @generated from field: string reason = 4;
    */
   reason: string;
+
+  /**
+   * Where the replicas of its new volumes would be.
+   *
+   * @generated from field: repeated string replica_nodes = 5;
+   */
+  replicaNodes: string[];
 };
 
 /**
@@ -451,7 +489,7 @@ export type PlannedPod = Message<"berth.v1.PlannedPod"> & {
  * Use `create(PlannedPodSchema)` to create a new message.
  */
 export const PlannedPodSchema: GenMessage<PlannedPod> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster_service, 12);
+  messageDesc(file_berth_v1_cluster_service, 13);
 
 /**
  * Pods that would wait for one reason.
@@ -480,7 +518,7 @@ export type WaitingPods = Message<"berth.v1.WaitingPods"> & {
  * Use `create(WaitingPodsSchema)` to create a new message.
  */
 export const WaitingPodsSchema: GenMessage<WaitingPods> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster_service, 13);
+  messageDesc(file_berth_v1_cluster_service, 14);
 
 /**
  * Questions for the scheduler. None of them changes anything. A pod is named "namespace/name".

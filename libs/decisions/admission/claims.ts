@@ -5,6 +5,7 @@ import { quote } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { INLINE_DEFAULT_SIZE } from '../../model/volumes/claims.ts';
 import { FS_TYPES, PROVISIONER, PROVISIONERS } from '../../model/volumes/classes.ts';
+import { admitBackupSource } from './backup-targets.ts';
 import { checkLabelsAndAnnotations, checkName, checkOptionalName, nameForms } from './names.ts';
 import { checkChoice, checkOptionalChoice, checkQuantity, isPresent } from './values.ts';
 
@@ -54,6 +55,9 @@ export function admitClaimSpec(spec: ClaimSpec, field: Field): boolean {
   checkOptionalName(spec.storageClassName ?? '', field.at('storageClassName'), nameForms.subdomain);
   checkOptionalName(spec.volumeName, field.at('volumeName'), nameForms.subdomain);
   admitDataSource(spec, field);
+  if (spec.fromBackup) admitBackupSource(spec.fromBackup, field.at('fromBackup'));
+  if (spec.fromBackup && spec.dataSource)
+    field.at('fromBackup').refuse('cannot be combined with dataSource: a volume starts from one or the other');
   return checkSize(spec, field.at('resources'));
 }
 

@@ -9,6 +9,7 @@ import {
 } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { admitClaimTemplate, checkInlineVolume } from './claims.ts';
+import { checkCopiesAnnotation } from './copies.ts';
 import { admitDownwardSource } from './environment.ts';
 import { checkName, nameForms } from './names.ts';
 import { checkOneOf, checkOptionalChoice, checkPath, checkQuantity, createUniqueCheck } from './values.ts';
@@ -87,7 +88,11 @@ export function admitVolume(volume: Volume, field: Field): void {
   if (persistentVolumeClaim) {
     checkName(persistentVolumeClaim.claimName, field.at('persistentVolumeClaim.claimName'), nameForms.subdomain);
   }
-  if (ephemeral) admitClaimTemplate(ephemeral.volumeClaimTemplate, field.at('ephemeral.volumeClaimTemplate'));
+  if (ephemeral) {
+    const template = field.at('ephemeral.volumeClaimTemplate');
+    admitClaimTemplate(ephemeral.volumeClaimTemplate, template);
+    checkCopiesAnnotation(ephemeral.volumeClaimTemplate ?? {}, template, { isEphemeral: true });
+  }
   if (csi) checkInlineVolume(csi, field.at('csi'));
   if (emptyDir) {
     checkOptionalChoice(emptyDir.medium, field.at('emptyDir').at('medium'), ['Memory']);

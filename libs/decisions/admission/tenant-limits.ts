@@ -1,14 +1,15 @@
 // What a plan lets a tenant choose, and what no tenant may ask of a claim.
 
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
-import type { ClaimTemplate } from '../../../gen/berth/v1/pod_pb.ts';
 import { quote } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { metaOf } from '../../model/resources/metadata.ts';
 import { allowsImage } from '../../model/tenants/plans.ts';
 import { OPTIONAL_ROLES } from '../../model/tenants/roles.ts';
 import { SELECTED_NODE_ANNOTATION } from '../../model/volumes/claims.ts';
+import { confineBackupSource } from './backup-targets.ts';
 import { NOT_FOR_TENANTS } from './confinement.ts';
+import type { ClaimLike } from './copies.ts';
 import { checkChoice } from './values.ts';
 
 export function imageRefusal(plan: Plan | undefined, image: string): string | undefined {
@@ -21,7 +22,14 @@ export function checkImage(plan: Plan | undefined, image: string, field: Field):
   if (refusal) field.refuse(refusal);
 }
 
-export function confineClaim(claim: Pick<ClaimTemplate, 'metadata' | 'spec'>, field: Field, boundTo = ''): void {
+export function confineClaim(
+  claim: ClaimLike,
+  field: Field,
+  { existing, ...tenancy }: { namespace: string; plan: Plan | undefined; existing?: ClaimLike },
+): void {
+  const boundTo = existing?.spec?.volumeName ?? '';
+  // A stored claim's source cannot change, and the claim must stay editable after its plan has dropped that target.
+  if (!existing) confineBackupSource(claim.spec?.fromBackup, field.at('spec.fromBackup'), tenancy);
   // A retained volume may hold another tenant's data.
   if (claim.spec?.volumeName && claim.spec.volumeName !== boundTo) field.at('spec.volumeName').refuse(NOT_FOR_TENANTS);
   if (!boundTo && SELECTED_NODE_ANNOTATION in metaOf(claim).annotations) {

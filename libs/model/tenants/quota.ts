@@ -1,4 +1,6 @@
 import { isMessage } from '@bufbuild/protobuf';
+import type { AddonSpec } from '../../../gen/berth/v1/addon_pb.ts';
+import type { AppSpec } from '../../../gen/berth/v1/app_pb.ts';
 import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
@@ -13,6 +15,7 @@ import { controllerOf, metaOf } from '../resources/metadata.ts';
 import { formatBytes, formatMilli, parseQuantity } from '../resources/quantity.ts';
 import { requestedBytes } from '../volumes/claims.ts';
 import { endOf } from '../workloads/workload.ts';
+import { type ClaimUsage, copiesOfStorage, mostOf, type StorageClasses, usageOfClaim } from './claim-usage.ts';
 import { ownerOf } from './namespaces.ts';
 import { computePlan, type Plans, resourcesOf, storageSize } from './plans.ts';
 import { podSpecOf } from './pod-specs.ts';
@@ -36,6 +39,13 @@ export const quotaKinds: readonly Kind[] = [
   kinds.PersistentVolumeClaim,
   kinds.BackupPolicy,
 ];
+
+/** What a namespace's usage depends on, besides its objects. */
+export interface QuotaContext {
+  readonly namespace: Namespace;
+  readonly plans: Plans;
+  readonly classes: StorageClasses;
+}
 
 export function namespacesAllowed(plan: Plan | undefined): number {
   return parseQuantity(plan?.spec?.hard.namespaces ?? String(NAMESPACES_DEFAULT));
@@ -87,12 +97,12 @@ function ceilingsOf(objects: readonly AnyObject[]): Map<string, number> {
  * What a namespace's objects ask for, not what runs at the moment. So an excess is refused when it is applied, with
  * someone there to read why, and nothing that was accepted later fails for want of quota.
  */
-export function usageOf(objects: readonly AnyObject[], namespace: Namespace, plans: Plans): Amounts {
+export function usageOf(objects: readonly AnyObject[], { namespace, plans, classes }: QuotaContext): Amounts {
   const used = new Map(QUOTA_NAMES.map((name) => [name, 0]));
   const add = (name: string, amount: number): unknown => used.set(name, (used.get(name) ?? 0) + amount);
   /** By name, since a claim is charged once whether it is still wanted, already exists, or both. */
-  const claims = new Map<string, number>();
-  const claim = (name: string, bytes: number): unknown => claims.set(name, Math.max(claims.get(name) ?? 0, bytes));
+  const claims = new Map<string, ClaimUsage>();
+  const claim = (name: string, usage: ClaimUsage): unknown => claims.set(name, mostOf(usage, claims.get(name)));
   const ceilings = ceilingsOf(objects);
 
   function addPods(count: number, each: Amounts): void {
@@ -100,9 +110,11 @@ export function usageOf(objects: readonly AnyObject[], namespace: Namespace, pla
     for (const name of ['cpu', 'memory']) add(name, count * (each.get(name) ?? 0));
   }
 
-  function addPlanned(count: number, spec: { plan: string; storage?: { plan: string; size: string } }, disk: string) {
+  function addPlanned(count: number, spec: AppSpec | AddonSpec, disk: string): void {
     addPods(count, parseAmounts(resourcesOf(computePlan(plans, namespace, spec.plan).plan).requests));
-    if (spec.storage) claim(disk, parseQuantity(storageSize(plans, spec.storage, ownerOf(namespace)).size || '0'));
+    if (spec.storage === undefined) return;
+    const bytes = parseQuantity(storageSize(plans, spec.storage, ownerOf(namespace)).size || '0');
+    claim(disk, { bytes, copies: copiesOfStorage(spec.storage, classes) });
   }
 
   function addCheck(check: Container | undefined): void {
@@ -120,8 +132,8 @@ export function usageOf(objects: readonly AnyObject[], namespace: Namespace, pla
     }
     if (!isMessage(object, kinds.StatefulSet.schema)) return;
     for (const template of object.spec?.volumeClaimTemplates ?? []) {
-      const bytes = requestedBytes(template.spec);
-      for (let index = 0; index < count; index++) claim(`${metaOf(template).name}-${name}-${index}`, bytes);
+      const usage = usageOfClaim(template, classes);
+      for (let index = 0; index < count; index++) claim(`${metaOf(template).name}-${name}-${index}`, usage);
     }
   }
 
@@ -130,7 +142,7 @@ export function usageOf(objects: readonly AnyObject[], namespace: Namespace, pla
     const { spec } = podSpecOf(object);
     if (COUNTED.includes(kindOf(object))) add(kindOf(object).collection, 1);
     if (spec) addWorkload(object, spec);
-    else if (isMessage(object, kinds.PersistentVolumeClaim.schema)) claim(name, requestedBytes(object.spec));
+    else if (isMessage(object, kinds.PersistentVolumeClaim.schema)) claim(name, usageOfClaim(object, classes));
     else if (isMessage(object, kinds.BackupPolicy.schema)) addCheck(object.spec?.restoreTest?.check);
     else if (isMessage(object, kinds.Addon.schema) && object.spec) addPlanned(1, object.spec, addonNames.claim(name));
     else if (isMessage(object, kinds.App.schema) && object.spec) {
@@ -139,7 +151,7 @@ export function usageOf(objects: readonly AnyObject[], namespace: Namespace, pla
     }
   }
   add(CLAIMS, claims.size);
-  for (const bytes of claims.values()) add('storage', bytes);
+  for (const { bytes, copies } of claims.values()) add('storage', bytes * copies);
   return used;
 }
 

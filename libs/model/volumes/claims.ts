@@ -42,6 +42,11 @@ export function isEphemeral({ metadata }: PersistentVolumeClaim): boolean {
   );
 }
 
+/** True of a claim that mounts a snapshot where it is, and so has no data of its own. */
+export function mountsSnapshot({ dataSource, accessModes }: ClaimSpec): boolean {
+  return dataSource?.kind === 'VolumeSnapshot' && accessModes.join() === 'ReadOnlyMany';
+}
+
 export function claimNameOf(podName: string, volume: Volume): string | undefined {
   if (isFromSetTemplate(volume)) return `${volume.name}-${podName}`;
   return volume.ephemeral ? `${podName}-${volume.name}` : volume.persistentVolumeClaim?.claimName;

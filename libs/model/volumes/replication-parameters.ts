@@ -1,7 +1,6 @@
 import { parseDurationMs } from '../../basics/process/settings.ts';
 import { quote } from '../../basics/text/wording.ts';
 import type { VolumeType } from './classes.ts';
-import { COPIES_MAX } from './replication.ts';
 
 /** Says what is wrong with a value, in words that follow its name. */
 type Check = (text: string) => string | undefined;
@@ -18,13 +17,7 @@ function duration(least: string, most: string): Check {
   };
 }
 
-export const whyNotCopies: Check = (text) =>
-  /^[1-9]$/.test(text) && Number(text) <= COPIES_MAX
-    ? undefined
-    : `must be a whole number from 1 to ${COPIES_MAX}, which counts the primary copy, not ${quote(text)}`;
-
 const CHECKS: Readonly<Record<string, Check>> = {
-  copies: whyNotCopies,
   copyInterval: duration('200ms', '24h'),
   failover: (text) =>
     text === 'Manual' || text === 'Automatic' ? undefined : `must be Manual or Automatic, not ${quote(text)}`,
@@ -32,15 +25,18 @@ const CHECKS: Readonly<Record<string, Check>> = {
   maxCopyAge: duration('1s', '30d'),
 };
 
-export const REPLICATION_PARAMETERS: readonly string[] = Object.keys(CHECKS);
-
-/** What is wrong with a class's parameters for replication. Berth 0.1 stored any text under these names. */
+/** What is wrong with the parameters that say how replicas are kept. Berth 0.1 stored any text under these names. */
 export function malformedParameters(parameters: Readonly<Record<string, string>>): { key: string; problem: string }[] {
   return Object.entries(CHECKS).flatMap(([key, check]) => {
     const text = parameters[key];
     const problem = text === undefined ? undefined : check(text);
     return problem === undefined ? [] : [{ key, problem }];
   });
+}
+
+export function withoutMalformed(parameters: Readonly<Record<string, string>>): Record<string, string> {
+  const malformed = malformedParameters(parameters).map(({ key }) => key);
+  return Object.fromEntries(Object.entries(parameters).filter(([key]) => !malformed.includes(key)));
 }
 
 export function whyTypeHasOneCopy(type: VolumeType): string | undefined {

@@ -8,6 +8,7 @@ import {
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { parseDurationMs } from '../../basics/process/settings.ts';
 import { replicasOf } from './copies.ts';
+import { withoutMalformed } from './replication-parameters.ts';
 
 /** On a claim: how many copies its volume has in all, whatever its class says. */
 export const COPIES_ANNOTATION = 'berth/copies';
@@ -32,9 +33,9 @@ export function copiesAskedBy(claim?: ClaimIdentity, storageClass?: StorageClass
   return Number.isInteger(asked) && asked >= 1 && asked <= COPIES_MAX ? asked : undefined;
 }
 
-/** For a volume of this class, which has passed admission. */
+/** For a volume of this class. A malformed parameter counts as left out. */
 export function replicationFor(storageClass: StorageClass | undefined, copies: number, group: string): Replication {
-  const parameters = storageClass?.parameters ?? {};
+  const parameters = withoutMalformed(storageClass?.parameters ?? {});
   const {
     copyInterval = DEFAULT_INTERVAL,
     failover = 'Manual',

@@ -11,12 +11,14 @@ export interface NodeSender {
   readonly boot: bigint;
 }
 
-export function createOfferSender(sender: NodeSender): (description: Uint8Array, applied: FeedPosition) => void {
+export function createOfferSender(
+  sender: NodeSender,
+): (description: Uint8Array, applied: FeedPosition, replication?: Uint8Array) => void {
   const { bus, node, boot } = sender;
   const subject = subjects.offer(LOCAL_CLUSTER, node);
   let sequence = 0;
-  return (description, { term, revision }) => {
+  return (description, { term, revision }, replication) => {
     const offer = { description, appliedTerm: term, appliedRevision: revision, boot, sequence: ++sequence };
-    bus.publish(subject, toBinary(OfferSchema, { ...offer, sentAtMs: BigInt(Date.now()) }));
+    bus.publish(subject, toBinary(OfferSchema, { ...offer, replication, sentAtMs: BigInt(Date.now()) }));
   };
 }

@@ -20,6 +20,7 @@ export function describeSimulatedDisks(disks: readonly SimulatedDisk[]): NodeDis
       mountPoints: mountPoints.map((mountPoint) => ({ ...mountPoint, fsType: 'ext4' })),
       deviceInfo: ofType('MountPoint', 'Device').map(({ name, total, label }) => ({ name, total, mediaType: label })),
     },
+    replicates: ofType('Directory').length > 0,
     filteredStorageInfo: {
       volumeGroups: pools('LVM').map(({ name }) => name),
       directories: pools('Directory').map(({ name }) => name),
@@ -31,15 +32,23 @@ export function describeSimulatedDisks(disks: readonly SimulatedDisk[]): NodeDis
 
 /** Reports each volume and snapshot made, grown or wiped as soon as it is asked to be. */
 export function simulateVolumes(node: string, wanted: PodSnapshot, reporter: StatusReporter): void {
-  const dataOf = (isWiping: boolean, bytes?: bigint): DataState =>
-    create(DataStateSchema, { state: isWiping ? 'Wiped' : 'Ready', bytes, message: MESSAGE });
+  const dataOf = (isWiping: boolean, bytes?: bigint, pooled = false): DataState =>
+    create(DataStateSchema, {
+      state: isWiping ? 'Wiped' : 'Ready',
+      bytes,
+      pooled,
+      sizeEnforced: pooled,
+      message: MESSAGE,
+    });
   for (const volume of wanted.volumes) {
     const { allocation, dataGeneration } = volume.spec ?? {};
     const isWiping = volume.status?.phase === 'Wiping';
-    const { state, bytes } = volume.status?.data ?? {};
-    if (allocation?.node !== node || (state === 'Ready' && bytes === allocation.bytes && !isWiping)) continue;
+    const { state, bytes, pooled } = volume.status?.data ?? {};
+    const isPooled = allocation?.type === 'Directory';
+    const isKnown = state === 'Ready' && bytes === allocation?.bytes && pooled === isPooled;
+    if (allocation?.node !== node || (isKnown && !isWiping)) continue;
     const { name, uid } = metaOf(volume);
-    const data = dataOf(isWiping, allocation.bytes);
+    const data = dataOf(isWiping, allocation.bytes, isPooled);
     reporter.reportData('volumes', create(DataReportSchema, { key: name, uid, dataGeneration, data }));
   }
   for (const snapshot of wanted.volumeSnapshots) {

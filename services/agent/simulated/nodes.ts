@@ -28,6 +28,7 @@ import { createSnapshotApplier, NO_SNAPSHOT, type SnapshotApplier } from '../pro
 import { createStatusReporter, type StatusReporter } from '../protocol/status-reporter.ts';
 import { simulateCommands } from './commands.ts';
 import { describeSimulatedDisks, simulateVolumes } from './disks.ts';
+import { simulateReplication } from './replicas.ts';
 
 const JOIN_BATCH = 500;
 const SLOT_MS = 100;
@@ -104,13 +105,23 @@ export async function startSimulatedNodes(
   const problems: string[] = [];
 
   function simulate(sender: NodeSender, token: string | undefined, description: Uint8Array): SimulatedNode {
-    const snapshots = createSnapshotApplier({
+    const applyPods = simulatePods(
+      sender.node,
+      createStatusReporter(sender, { log, signal: scope.signal, heartbeatMs }),
+    );
+    const sendOffer = createOfferSender(sender);
+    let replication: Uint8Array | undefined;
+    const offer = (applied = snapshots.applied()): void => sendOffer(description, applied, replication);
+    const snapshots: SnapshotApplier = createSnapshotApplier({
       applied: NO_SNAPSHOT,
       fetchWhole: async () => (await api.getSnapshot({}, { token })).snapshot,
-      apply: simulatePods(sender.node, createStatusReporter(sender, { log, signal: scope.signal, heartbeatMs })),
+      apply(snapshot) {
+        applyPods(snapshot);
+        replication = simulateReplication(sender.node, snapshot.volumes);
+        if (replication) offer(snapshot);
+      },
     });
-    const sendOffer = createOfferSender(sender);
-    return { snapshots, offer: () => sendOffer(description, snapshots.applied()) };
+    return { snapshots, offer };
   }
 
   async function joinAll(): Promise<void> {

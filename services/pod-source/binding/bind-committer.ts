@@ -99,7 +99,7 @@ export function createBindCommitter(context: PodSourceContext): BindCommitter {
   }
 
   async function allocate({ changes, fence }: AllocateRequest): Promise<Refusals> {
-    await Promise.all([pods.catchUp(), catchUpAll(storage)]);
+    await Promise.all([pods.catchUp(), catchUpAll(storage), context.moves.catchUp(), context.nodes.catchUp()]);
     const refusals: Refusals = [];
     let remaining = changes.map(({ change }, index) => ({ change, index }));
     for (let round = 0; round < ALLOCATE_ROUNDS_MAX && remaining.length > 0; round++) {

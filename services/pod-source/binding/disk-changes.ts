@@ -5,7 +5,7 @@ import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copies.ts';
 import { describeMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import { fitGrowthOfCopies, growsWith } from '../../../libs/decisions/placement/disks/growth.ts';
 import { chargeFor } from '../../../libs/decisions/placement/disks/inventory.ts';
-import { movesByReplica } from '../../../libs/decisions/placement/disks/replicas.ts';
+import { earlierCopyOn, movesByReplica } from '../../../libs/decisions/placement/disks/replicas.ts';
 import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -104,6 +104,8 @@ function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
   if (!nodes.has(node)) return `there is no node ${node}`;
   if (movesByReplica(volume)) return addReplicas({ volumes: [key], node, isMove: true }, batch);
   if (copiesOf(spec).length > 0) return 'its discarded replicas are still being wiped';
+  const earlier = earlierCopyOn(node, volume, ledger.storageIndex);
+  if (earlier) return `${node} ${earlier.detail}`;
   const shape = shapeOfCopy(volume, ledger.storageIndex);
   const { allocation: primary, dataGeneration: generation } = spec;
   const isLocal = node === primary.node;

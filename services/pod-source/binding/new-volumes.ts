@@ -2,6 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type PersistentVolume, PersistentVolumeSchema, type VolumeCopy } from '../../../gen/berth/v1/volume_pb.ts';
 import type { DiskAllocation } from '../../../libs/decisions/placement/disks/inventory.ts';
+import { cloneBeside, replicaEntries } from '../../../libs/decisions/placement/disks/new-replicas.ts';
 import { copiesNeeded, type DiskRequest, type VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
 import type { DiskReservation } from '../../../libs/decisions/placement/disks/reservations.ts';
 import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.ts';
@@ -15,7 +16,6 @@ import { inlineVolumeName, isEphemeral, volumeNameFor } from '../../../libs/mode
 import { FS_TYPE_PARAMETER } from '../../../libs/model/volumes/classes.ts';
 import { replicationFor } from '../../../libs/model/volumes/replication.ts';
 import { check } from '../../../libs/transport/store/operations.ts';
-import { cloneBeside, replicaEntries } from './new-replicas.ts';
 
 /** Where the volumes are wanted, and for which pod, if any. */
 interface VolumeTarget {

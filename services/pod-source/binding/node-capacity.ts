@@ -19,8 +19,11 @@ export interface NodeCapacity {
   release(node: string, spec: PodSpec): void;
   /** Frees the capacity that the node keeps for a pod that is returning. With `sign` -1, keeps it again. */
   unkeep(node: string, kept: Amounts, sign?: 1 | -1): void;
-  /** Keeps each amount on its node, for a pod that may move or fail over there; or keeps none, and says why. */
-  keep(all: readonly CapacityToKeep[]): { refusal: string } | { undo(): void };
+  /**
+   * Keeps each amount on its node, for a pod that may move or fail over there; or keeps none, and says why. What is kept
+   * already is checked only with `recheck`.
+   */
+  keep(all: readonly CapacityToKeep[], options?: { recheck?: boolean }): { refusal: string } | { undo(): void };
 }
 
 interface Account {
@@ -99,7 +102,7 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
       const account = accountOf(node);
       if (account) add(account.free, kept, sign);
     },
-    keep(all) {
+    keep(all, { recheck = false } = {}) {
       const kept: (CapacityToKeep & { account: Account })[] = [];
       function undo(): void {
         for (const { account, pod, amounts } of kept) {
@@ -110,6 +113,7 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
       for (const each of all) {
         const { node, pod, amounts } = each;
         const account = accountOf(node);
+        if (account?.keptFor.has(pod) && !recheck) continue;
         if (account && !account.keptFor.has(pod)) {
           add(account.free, amounts, -1);
           account.keptFor.add(pod);

@@ -1,10 +1,10 @@
 import type { NodeLocalStorage, PersistentVolume, TransferEndpoint } from '../../../gen/berth/v1/volume_pb.ts';
-import { replicaNodesOf } from '../../../libs/decisions/placement/disks/replicas.ts';
 import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
+import { replicaNodesOf } from '../../../libs/model/volumes/copies.ts';
 
 /** The nodes that exchange the volume's changes, or none if it has no replica. */
 function membersOf(volume: PersistentVolume): string[] {
-  const replicas = replicaNodesOf(volume);
+  const replicas = replicaNodesOf(volume.spec);
   return replicas.length === 0 ? replicas : [volume.spec?.allocation?.node ?? '', ...replicas];
 }
 

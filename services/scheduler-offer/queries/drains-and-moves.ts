@@ -8,8 +8,8 @@ import type {
   ForecastDrainResponseSchema,
 } from '../../../gen/berth/internal/v1/forecast_pb.ts';
 import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
-import { fitCopies, missingCopies } from '../../../libs/decisions/placement/disks/copies.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { fitMove } from '../../../libs/decisions/placement/disks/move-needs.ts';
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
@@ -38,7 +38,7 @@ function readRelocations(given: FindNodeRequest['relocations'], scheduling: Clus
 /** Why copies of the volumes would not fit beside the binds in flight to the node, which only the scheduler knows. */
 function diskShortageOn(node: string, volumes: readonly string[], ledger: DiskLedger): string | undefined {
   if (ledger.reservedOn(node).length === 0) return undefined;
-  const fit = fitCopies(missingCopies(volumes, node, ledger.storageIndex), ledger.spaceOn(node));
+  const fit = fitMove(volumes, ledger.spaceOn(node), ledger.storageIndex);
   return typeof fit === 'string' ? fit : undefined;
 }
 

@@ -63,7 +63,7 @@ function captureInput(objects: readonly AnyObject[], live: ClusterScheduler): Pr
 }
 
 function* runForecast(input: PreviewInput): Generator<void, Forecast> {
-  const { placed, pending, stopped, warnings } = yield* preview(input);
+  const { placed, pending, stopped, warnings, replicas } = yield* preview(input);
   const waiting = [];
   for (const { pods, obstacle } of pending) {
     const why = explainWait(input.scheduler.state, pods[0], obstacle);
@@ -71,7 +71,13 @@ function* runForecast(input: PreviewInput): Generator<void, Forecast> {
     yield;
   }
   return create(ForecastSchema, {
-    placed: placed.map(({ pod, node }) => ({ pod: pod.key, workload: workloadOf(pod.app), node })),
+    placed: placed.map(({ pod, node }) => ({
+      pod: pod.key,
+      workload: workloadOf(pod.app),
+      node,
+      replicaNodes: pod.replicaNodes?.slice(),
+    })),
+    replicas,
     pending: waiting,
     stopped: stopped.map(({ pod, node, reason }) => ({ pod: pod.key, workload: workloadOf(pod.app), node, reason })),
     warnings: warnings.map(({ app, message }) => `${workloadOf(app)}: ${message}`),

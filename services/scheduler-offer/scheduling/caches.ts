@@ -2,6 +2,7 @@ import type { Namespace, Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { NetworkPolicy } from '../../../gen/berth/v1/network_policy_pb.ts';
 import type { Network } from '../../../gen/berth/v1/pod_network_pb.ts';
 import type { PodDisruptionBudget, PriorityClass } from '../../../gen/berth/v1/scheduling_pb.ts';
+import type { VolumeMove } from '../../../gen/berth/v1/volume_move_pb.ts';
 import { createStorageCaches, type StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import { createPodCache, type PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
@@ -20,6 +21,8 @@ export type SchedulerCaches = StorageCaches & {
   /** An attached cluster has a network of its own, and so neither of these. */
   readonly networks?: Informer<Network>;
   readonly policies?: Informer<NetworkPolicy>;
+  /** Nor does Berth move its volumes. */
+  readonly moves?: Informer<VolumeMove>;
 };
 
 /** `origin` has the cluster's objects, and `podSource` its pods. */

@@ -1,6 +1,6 @@
 import { backoffMs, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/basics/async/wait.ts';
 import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
-import { feedLedger } from '../../../libs/decisions/placement/disks/storage-caches.ts';
+import { feedLedger, feedMoves } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import { holderOf, type StorageObject } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
 import {
@@ -46,7 +46,7 @@ export function startStateSync(
   onChange: () => void,
 ): StateSync {
   const { signal, log } = term;
-  const { pods, offers, nodes, namespaces, priorityClasses, budgets, networks, policies } = caches;
+  const { pods, offers, nodes, namespaces, priorityClasses, budgets, networks, policies, moves } = caches;
   const { state } = scheduler;
   /** These four are keyed by pod uid. */
   const sent = new Map<string, string>();
@@ -167,6 +167,8 @@ export function startStateSync(
 
   const usersOf = indexClaimUsers(pods, signal);
   feedLedger(state.disks, caches, { signal, onChange: readStorage });
+  if (moves) feedMoves(state.disks, moves, signal);
+  moves?.onChange((_name, next, previous) => next?.status?.phase !== previous?.status?.phase && changed(), signal);
   for (const name of namespaces.items.keys()) readNamespace(name);
   for (const name of nodes.items.keys()) readNode(name);
   for (const key of budgets.items.keys()) readBudget(key);

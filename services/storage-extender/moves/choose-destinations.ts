@@ -2,13 +2,17 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { ChooseDestinationsRequest, VolumeGroup } from '../../../gen/berth/internal/v1/disks_pb.ts';
 import type { DestinationSchema, ForecastService } from '../../../gen/berth/internal/v1/forecast_pb.ts';
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
 import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
-import { fitCopies, missingCopies } from '../../../libs/decisions/placement/disks/copies.ts';
+import { explainNoReplication } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { fitMove } from '../../../libs/decisions/placement/disks/move-needs.ts';
+import { movesByReplica } from '../../../libs/decisions/placement/disks/replicas.ts';
 import { type DiskReservation, reservationsFor } from '../../../libs/decisions/placement/disks/reservations.ts';
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
+import { copyOn } from '../../../libs/model/volumes/copies.ts';
 import type { Client } from '../../../libs/transport/rpc/client.ts';
 
 const REASONS_SHOWN = 3;
@@ -31,6 +35,8 @@ interface PlannedCharges {
 interface Candidate {
   readonly node: string;
   readonly reservations: readonly DiskReservation[];
+  /** How much of the group it has already, as replicas. */
+  readonly headStart: number;
   readonly freeBytes: number;
 }
 
@@ -48,11 +54,30 @@ function whyClosed(node: Node, ledger: DiskLedger): string | undefined {
   return node.spec?.unschedulable ? 'is cordoned' : undefined;
 }
 
-function whyStuck({ source, destination }: VolumeGroup, { nodes, ledger }: Dependencies): string | undefined {
+function volumesOf({ volumes }: VolumeGroup, { storageIndex }: DiskLedger): PersistentVolume[] {
+  return volumes.flatMap((name) => storageIndex.volumes.get(name) ?? []);
+}
+
+function describeSilence(group: VolumeGroup, ledger: DiskLedger): string {
+  const hasWholeReplica = volumesOf(group, ledger).some(({ status }) => status?.replicas.some(({ time }) => time));
+  return hasWholeReplica
+    ? `${group.source} is silent, and a move needs it; "berth volume failover" promotes a replica without it`
+    : `${group.source} is silent, and it has the only copy`;
+}
+
+/** A replica that is current is worth more than one that is behind or being built. A node whose replica fails comes last. */
+function headStartOf(node: string, { spec, status }: PersistentVolume): number {
+  const state = status?.replicas.find((replica) => replica.node === node)?.state;
+  if (!copyOn(spec, node, 'Replica')) return 0;
+  return state === 'Failed' ? -1 : 1 + Number(state === 'Current');
+}
+
+function whyStuck(group: VolumeGroup, { nodes, ledger }: Dependencies): string | undefined {
+  const { source, destination } = group;
   if (destination === source) return `it is already on ${source}`;
   if (destination && !nodes.has(destination)) return `there is no node ${destination}`;
   const node = nodes.get(source);
-  if (!node || !isReady(node)) return `${source} is silent, and it has the only copy`;
+  if (!node || !isReady(node)) return describeSilence(group, ledger);
   if (isSimulated(metaOf(node).labels)) return `${source} is simulated, and holds no data`;
   return isTooOld(source, ledger) ? `${source} ${TOO_OLD}` : undefined;
 }
@@ -62,12 +87,14 @@ function fitOn(node: string, group: VolumeGroup, ledger: DiskLedger, charges: Pl
   const { storageIndex } = ledger;
   const charged = charges.disks.get(node);
   const space = charged ? spaceOn(node, storageIndex, [...ledger.reservedOn(node), ...charged]) : ledger.spaceOn(node);
-  const shapes = missingCopies(group.volumes, node, storageIndex);
-  const choices = fitCopies(shapes, space);
+  const volumes = volumesOf(group, ledger);
+  if (!space.agent?.replicates && volumes.some(movesByReplica)) return `${node} ${explainNoReplication(space).detail}`;
+  const choices = fitMove(group.volumes, space, storageIndex);
   if (typeof choices === 'string') return choices;
-  const pools = space.pools.filter(({ type }) => shapes.some((shape) => shape.type === type));
+  const pools = space.pools.filter(({ type }) => volumes.some(({ spec }) => spec?.allocation?.type === type));
   const freeBytes = pools.reduce((sum, pool) => sum + freeIn(pool), 0);
-  return { node, reservations: reservationsFor(node, choices), freeBytes };
+  const headStart = volumes.reduce((sum, volume) => sum + headStartOf(node, volume), 0);
+  return { node, reservations: reservationsFor(node, choices), headStart, freeBytes };
 }
 
 function charge(group: VolumeGroup, node: string, ledger: DiskLedger, charges: PlannedCharges): void {
@@ -88,11 +115,11 @@ async function choose(group: VolumeGroup, dependencies: Dependencies, charges: P
       const closed = whyClosed(node, ledger);
       return closed ? `${name} ${closed}` : fitOn(name, group, ledger, charges);
     });
-  // Untainted nodes come first, because a volume that has no pod yet may get one without tolerations.
+  // Untainted nodes come before the others, because a volume that has no pod yet may get one without tolerations.
   const taintOf = ({ node }: Candidate): number => Number(isTainted(nodes.get(node)));
   const ranked = results
     .filter((each) => typeof each !== 'string')
-    .sort((a, b) => taintOf(a) - taintOf(b) || b.freeBytes - a.freeBytes)
+    .sort((a, b) => b.headStart - a.headStart || taintOf(a) - taintOf(b) || b.freeBytes - a.freeBytes)
     .map(({ node }) => node);
   const { relocations } = charges;
   const { node, objections } = await findNode({ volumes, pods, absentPods, nodes: ranked, relocations });
@@ -103,7 +130,7 @@ async function choose(group: VolumeGroup, dependencies: Dependencies, charges: P
   return { blocker: destination ? reasons : `no other node can take it: ${reasons}` };
 }
 
-/** For each group, the node with the most free bytes among those that fit its volumes and could run its pods. */
+/** For each group, a node that fits its volumes and could run its pods: one with its replicas, or else the emptiest. */
 export async function chooseDestinations(
   { groups, underWay }: ChooseDestinationsRequest,
   dependencies: Dependencies,

@@ -6,17 +6,21 @@ import { kinds } from '../../../model/resources/kinds.ts';
 import { metaOf, revisionOf } from '../../../model/resources/metadata.ts';
 import { markDeleted } from '../../../model/resources/object-operations.ts';
 import { formatBytes } from '../../../model/resources/quantity.ts';
-import { capacityOfClaim, requestedBytes, volumeNameFor } from '../../../model/volumes/claims.ts';
+import { capacityOfClaim, isEphemeral, requestedBytes, volumeNameFor } from '../../../model/volumes/claims.ts';
 import { check, type Transaction } from '../../../transport/store/operations.ts';
 import type { Store } from '../../../transport/store/store.ts';
 import { admitClaimSpec, sameButForSize } from '../../admission/claims.ts';
+import { checkCopiesAnnotation, keepCopiesAnnotation } from '../../admission/copies.ts';
 import { confineClaim } from '../../admission/tenant-limits.ts';
 import { IMMUTABLE } from '../../admission/values.ts';
 import { defineKind, TENANTS_WRITE } from '../definition.ts';
 import type { Draft, WriteRequest } from '../requests.ts';
+import { checkCopiesAgainstClasses } from './claim-copies.ts';
 
 function admitClaim(spec: ClaimSpec, field: Field, existing?: PersistentVolumeClaim): void {
   const sized = admitClaimSpec(spec, field);
+  if (!existing && spec.fromBackup && spec.volumeName)
+    field.at('fromBackup').warn('is ignored, since the claim takes over the volume that it names');
   if (!existing?.spec) return;
   // Binding fills these in, and a manifest need not repeat them.
   spec.volumeName ||= existing.spec.volumeName;
@@ -54,15 +58,23 @@ async function deleteVolumeOf(claim: PersistentVolumeClaim, store: Store): Promi
 }
 
 export const persistentVolumeClaimDefinition = defineKind(kinds.PersistentVolumeClaim, {
+  admit(claim, root, before) {
+    keepCopiesAnnotation(claim, before);
+    checkCopiesAnnotation(claim, root, { before, isEphemeral: isEphemeral(before ?? claim) });
+  },
   admitSpec: admitClaim,
-  admitInCluster: checkExpansion,
+  async admitInCluster(drafts, request) {
+    await checkExpansion(drafts, request);
+    await checkCopiesAgainstClasses(drafts, request);
+  },
   needsCleanup: true,
   delete: async ({ object }, { store, deleteData }) => [
     ...markDeleted(object),
     ...(deleteData ? await deleteVolumeOf(object, store) : []),
   ],
   roles: TENANTS_WRITE,
-  confine: ({ object, existing, root }) => confineClaim(object, root, existing?.spec?.volumeName),
+  confine: ({ object, existing, root }, plan) =>
+    confineClaim(object, root, { namespace: metaOf(object).namespace, plan, existing }),
   health: claimHealth,
   columns: {
     STATUS: (claim) => claimHealth(claim).word,

@@ -16,6 +16,7 @@ import {
   volumeTypeOf,
 } from '../../../model/volumes/classes.ts';
 import { RECLAIM_POLICIES } from '../../admission/claims.ts';
+import { checkReplicationParameters } from '../../admission/copies.ts';
 import { checkChoice, checkNoNul, checkOptionalChoice } from '../../admission/values.ts';
 import { defineKind, TENANTS_READ } from '../definition.ts';
 
@@ -26,10 +27,15 @@ const PARAMETERS = new Map<string, readonly VolumeType[]>([
   ['vgName', ['LVM']],
   ['directory', ['Directory']],
   ['mediaType', ['MountPoint', 'Device']],
+  ['copies', VOLUME_TYPES],
+  ['copyInterval', ['Directory']],
+  ['failover', ['Directory']],
+  ['failoverLease', ['Directory']],
+  ['maxCopyAge', ['Directory']],
   [FS_TYPE_PARAMETER, ['LVM', 'Directory', 'Device']],
 ]);
 
-function checkParameters(storageClass: StorageClass, field: Field): void {
+function checkParameters(storageClass: StorageClass, field: Field, isStored: boolean): void {
   const { parameters } = storageClass;
   const type = volumeTypeOf(storageClass);
   if (type === undefined) {
@@ -38,6 +44,7 @@ function checkParameters(storageClass: StorageClass, field: Field): void {
   }
   if (!isShared(type)) checkChoice(parameters.mediaType ?? '', field.item('mediaType'), MEDIA_TYPES);
   checkOptionalChoice(parameters[FS_TYPE_PARAMETER] ?? '', field.item(FS_TYPE_PARAMETER), FS_TYPES);
+  checkReplicationParameters(storageClass, field, { type, isStored });
   for (const key of Object.keys(parameters)) {
     const readers = PARAMETERS.get(key);
     if (readers === undefined)
@@ -46,7 +53,7 @@ function checkParameters(storageClass: StorageClass, field: Field): void {
   }
 }
 
-function admitStorageClass(object: StorageClass, root: Field): void {
+function admitStorageClass(object: StorageClass, root: Field, existing: StorageClass | undefined): void {
   object.reclaimPolicy ||= 'Retain';
   object.volumeBindingMode ||= 'WaitForFirstConsumer';
   checkChoice(object.reclaimPolicy, root.at('reclaimPolicy'), RECLAIM_POLICIES);
@@ -54,7 +61,8 @@ function admitStorageClass(object: StorageClass, root: Field): void {
   root.each('mountOptions', object.mountOptions, checkNoNul);
   const provisioner = root.at('provisioner');
   if (object.provisioner === '') provisioner.refuseMissing(`is required: ${PROVISIONER}`);
-  else if (PROVISIONERS.includes(object.provisioner)) checkParameters(object, root.at('parameters'));
+  else if (PROVISIONERS.includes(object.provisioner))
+    checkParameters(object, root.at('parameters'), existing !== undefined);
   else
     provisioner.warn(
       `Berth cannot make volumes for ${quote(object.provisioner)}, so its claims will wait; use ${PROVISIONER}`,

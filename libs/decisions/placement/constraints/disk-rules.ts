@@ -1,8 +1,9 @@
 import type { Amounts } from '../../../model/pods/demand.ts';
+import { replicaNodesOf } from '../../../model/volumes/copies.ts';
 import type { NodeCheck, VolumeFault } from '../check.ts';
 import { explainMisfit } from '../disks/explain-misfit.ts';
 import { totalOf } from '../disks/kept-capacity.ts';
-import { replicaCountOf, replicaNodesOf } from '../disks/replicas.ts';
+import { replicaCountOf } from '../disks/replicas.ts';
 import { type DiskRequest, signatureOf } from '../disks/request.ts';
 import { rawScore, scoreDisks } from '../disks/score.ts';
 import { type DiskFit, type DiskReason, fitDisks, SHORTAGE_OF } from '../disks/search.ts';
@@ -40,7 +41,7 @@ export function diskRequirementsOf(state: ClusterState, pod: PlacementPod): Disk
   let id = `${state.strategyFor(pod)} ${[...kept].join()} ${signatureOf(request)}`;
   // New replicas go beside those of the pod's other volumes, whose nodes may keep capacity for this very pod.
   if (request.volumes.length > 0 && replicaCountOf(request.needs) > 0) {
-    id += `;${pod.key} ${request.volumes.flatMap(replicaNodesOf).join()}`;
+    id += `;${pod.key} ${request.volumes.flatMap(({ spec }) => replicaNodesOf(spec)).join()}`;
   }
   return { id, request, volumeNode, kept };
 }

@@ -10,7 +10,7 @@ import { requestFor, shapeOf } from './request.ts';
 import type { PoolChoice } from './search.ts';
 import { fitDisks } from './search.ts';
 import type { NodeSpace } from './space.ts';
-import { nodesOf, type StorageIndex } from './storage-index.ts';
+import type { StorageIndex } from './storage-index.ts';
 
 export type CopyShape = Omit<VolumeNeed, 'name' | 'spdk'>;
 
@@ -23,14 +23,6 @@ export function shapeOfCopy(volume: PersistentVolume, { classes }: StorageIndex)
   const { pool, media } = shape?.type === type ? shape : { pool: (podVolume && allocation?.pool) || '', media: '' };
   const bytes = volumeMode === 'Block' ? Number(allocation?.bytes) : capacityBytes(volume);
   return { id: `copy ${metaOf(volume).name}`, type, bytes, pool, media };
-}
-
-/** The shapes of those of the named volumes that have no copy on the node yet. */
-export function missingCopies(volumes: readonly string[], node: string, storageIndex: StorageIndex): CopyShape[] {
-  return volumes
-    .flatMap((name) => storageIndex.volumes.get(name) ?? [])
-    .filter((volume) => !nodesOf(volume).includes(node))
-    .map((volume) => shapeOfCopy(volume, storageIndex));
 }
 
 /** A pool for each copy, or why they do not fit. */

@@ -9,7 +9,10 @@ import {
   StorageClassSchema,
 } from '../../../../gen/berth/v1/volume_pb.ts';
 import { parseQuantity } from '../../../model/resources/quantity.ts';
+import { replicationFor } from '../../../model/volumes/replication.ts';
+import { toDiskAllocation } from './inventory.ts';
 import { DiskLedger } from './ledger.ts';
+import { cloneBeside, replicaEntries } from './new-replicas.ts';
 import type { DiskUser } from './request.ts';
 import type { StorageObject } from './storage-index.ts';
 
@@ -51,6 +54,43 @@ export function inventory(
       },
     },
   });
+}
+
+/** A node with the directory "d", which replicates unless `status` says otherwise. */
+export function directory(node: string, size: string, status: object = {}) {
+  return create(NodeLocalStorageSchema, {
+    metadata: { name: node },
+    status: {
+      nodeStorageInfo: { directories: [{ name: 'd', allocatable: bytes(size) }] },
+      filteredStorageInfo: { directories: ['d'] },
+      transfer: { address: node, port: 1 },
+      replicates: true,
+      ...status,
+    },
+  });
+}
+
+/** "copies1" to "copies4", and "automatic" with two copies. */
+export function replicatingClasses() {
+  const ofDirectories = (name: string, parameters: object) =>
+    storageClass(name, { volumeType: 'Directory', ...parameters });
+  return [
+    ...['1', '2', '3', '4'].map((copies) => ofDirectories(`copies${copies}`, { copies })),
+    ofDirectories('automatic', { copies: '2', failover: 'Automatic' }),
+  ];
+}
+
+/** The claim's volume in the directory "d" of the first node, with replicas on the others. */
+export function replicatedVolume(of: PersistentVolumeClaim, [primary, ...replicas]: string[], status: object = {}) {
+  const volume = volumeOf(of, primary, 'd', { provisioned: true, data: { state: 'Ready', pooled: true }, ...status });
+  const { spec } = volume;
+  spec.allocation.type = 'Directory';
+  const on = (node: string) => ({ ...toDiskAllocation(spec.allocation), node });
+  const storageClass = replicatingClasses().find(({ metadata }) => metadata.name === spec.storageClassName);
+  spec.replication = replicationFor(storageClass, Number(storageClass.parameters.copies), 'group');
+  if (replicas.length > 0)
+    spec.copies = [cloneBeside(on(primary), 1), ...replicas.flatMap((node) => replicaEntries(on(node), 1))];
+  return volume;
 }
 
 export function storageClass(name: string, parameters: Record<string, string> = {}, provisioner = 'berth/local') {

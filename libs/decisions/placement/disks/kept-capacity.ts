@@ -1,3 +1,4 @@
+import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { getOrAdd } from '../../../basics/collections/maps.ts';
 import { type Amounts, demandOf } from '../../../model/pods/demand.ts';
@@ -27,10 +28,12 @@ export function capacityToKeepFor({ key, spec }: Pick<PlacementPod, 'key' | 'spe
 }
 
 /** Whether the volume's pod may have to start on this node, which has a copy, with no one there to make room for it. */
-export function keepsCapacityOn(node: string, { spec }: PersistentVolume): boolean {
+export function keepsCapacityOn(node: string, { spec }: PersistentVolume, moves: Iterable<VolumeMove> = []): boolean {
   if (spec?.allocation === undefined || spec.allocation.node === node) return true;
   if (copyOn(spec, node, 'Incoming', 'Superseded')) return true;
-  return spec.replication?.failover === 'Automatic' && copyOn(spec, node, 'Replica') !== undefined;
+  if (!copyOn(spec, node, 'Replica')) return false;
+  const isEndOfMove = ({ status }: VolumeMove): boolean => status?.source === node || status?.destination === node;
+  return spec.replication?.failover === 'Automatic' || [...moves].some(isEndOfMove);
 }
 
 /** What a node's volumes keep. Each pod counts once, and not while a pod on the node uses any of its claims. */

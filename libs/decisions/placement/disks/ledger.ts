@@ -1,6 +1,8 @@
+import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import { addToGroup, getOrAdd, removeFromGroup } from '../../../basics/collections/maps.ts';
-import { splitKey } from '../../../model/resources/metadata.ts';
+import { metaOf, splitKey } from '../../../model/resources/metadata.ts';
 import { claimKeysOf } from '../../../model/volumes/claims.ts';
+import { isMoveOver } from '../../../model/volumes/moves.ts';
 import type { VolumeFault } from '../check.ts';
 import type { PlacementStrategy } from '../pod.ts';
 import type { DiskAllocation } from './inventory.ts';
@@ -51,6 +53,8 @@ export class DiskLedger {
   readonly #reservations = new Reservations((node) => this.#invalidate([node]));
   readonly #occupants = new Map<string, Occupant>();
   readonly #occupantsOf = new Map<string, Set<Occupant>>();
+  /** The moves that are under way, by the name of each of their volumes. */
+  readonly #movesOf = new Map<string, Set<VolumeMove>>();
   readonly #spaces = new Map<string, NodeSpace>();
 
   constructor(options: LedgerOptions = {}) {
@@ -79,6 +83,17 @@ export class DiskLedger {
   delete(object: StorageObject): void {
     if (object.$typeName === 'berth.v1.PersistentVolumeClaim') this.#reservations.drop(idOfClaim(object));
     this.#invalidate(this.storageIndex.apply(object, { gone: true }));
+  }
+
+  /** A move to a replica adds no copy to its volume, so only the move itself shows where the pod is going. */
+  replaceMove(previous: VolumeMove | undefined, next: VolumeMove | undefined): void {
+    for (const { name } of previous?.status?.volumes ?? []) removeFromGroup(this.#movesOf, name, previous);
+    if (next && !isMoveOver(next))
+      for (const { name } of next.status?.volumes ?? []) addToGroup(this.#movesOf, name, next);
+    const [from, to] = [previous?.status, next?.status];
+    if (from?.phase === to?.phase && from?.destination === to?.destination) return;
+    for (const node of [from?.source, from?.destination, to?.source, to?.destination])
+      if (node) this.onNodeChange(node);
   }
 
   spaceOn(node: string): NodeSpace {
@@ -159,7 +174,9 @@ export class DiskLedger {
     const volumes = this.storageIndex.volumesOn(node);
     const replicas = this.#reservations.replicasOn(node);
     if (volumes.size === 0 && replicas === undefined) return NOTHING_KEPT;
-    const keeping = [...volumes].filter((volume) => keepsCapacityOn(node, volume));
+    const keeping = [...volumes].filter((volume) =>
+      keepsCapacityOn(node, volume, this.#movesOf.get(metaOf(volume).name)),
+    );
     const kept = keptCapacityOf(keeping, (claim) =>
       [...(this.#occupantsOf.get(claim) ?? [])].some((each) => each.node === node),
     );
@@ -180,6 +197,7 @@ export class DiskLedger {
     const copy = new DiskLedger(options);
     this.storageIndex.copyInto(copy.storageIndex);
     for (const holder of this.#reservations.holders()) copy.hold(holder, this.reservationsOf(holder));
+    for (const [name, moves] of this.#movesOf) copy.#movesOf.set(name, new Set(moves));
     return copy;
   }
 

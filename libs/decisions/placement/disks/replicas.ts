@@ -73,10 +73,6 @@ export function movesByReplica({ spec, status }: PersistentVolume): boolean {
   return replicasOf(spec).length > 0 || (wantedCopies(spec) > 1 && Boolean(status?.data?.pooled));
 }
 
-export function replicaNodesOf({ spec }: PersistentVolume): string[] {
-  return replicasOf(spec).flatMap(({ allocation }) => allocation?.node ?? []);
-}
-
 /** An earlier copy of the volume that is still on the node, under the name that a new replica would take. */
 export function earlierCopyOn(node: string, volume: PersistentVolume, index: StorageIndex): CheckFailure | undefined {
   const { name, uid } = metaOf(volume);
@@ -84,10 +80,12 @@ export function earlierCopyOn(node: string, volume: PersistentVolume, index: Sto
     return { detail: `has yet to wipe its discarded replica of ${name}`, remedy: `wait for ${node} to wipe it` };
   }
   if (volume.spec?.dataGeneration === 1) return undefined;
-  for (const { spec, status } of index.volumesOn(node)) {
+  for (const { metadata, spec, status } of index.volumesOn(node)) {
     const isDiverged = spec?.divergedFrom?.volume?.uid === uid && spec.allocation?.node === node;
     if (!isDiverged || status?.data?.state === 'Ready') continue;
-    return { detail: `has yet to set aside its diverged copy of ${name}`, remedy: `bring back the agent on ${node}` };
+    const { state = 'Unknown' } = status?.data ?? {};
+    const detail = `has yet to set aside its diverged copy ${metadata?.name}, which is ${state}`;
+    return { detail, remedy: `see "berth describe pv ${metadata?.name}"` };
   }
   return undefined;
 }

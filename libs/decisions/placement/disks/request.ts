@@ -15,6 +15,7 @@ import {
   claimNameOf,
   INLINE_DEFAULT_SIZE,
   isEphemeral,
+  mountsSnapshot,
   requestedBytes,
   SELECTED_NODE_ANNOTATION,
 } from '../../../model/volumes/claims.ts';
@@ -94,10 +95,6 @@ type Shape = Pick<VolumeNeed, 'type' | 'pool' | 'media' | 'spdk'>;
 
 export const idOfClaim = (claim: PersistentVolumeClaim): string => metaOf(claim).uid || keyOf(metaOf(claim));
 export const idOfInline = (podUid: string, volume: string): string => `${podUid}/${volume}`;
-
-export function mountsSnapshot({ dataSource, accessModes }: ClaimSpec): boolean {
-  return dataSource?.kind === 'VolumeSnapshot' && accessModes.join() === 'ReadOnlyMany';
-}
 
 /** Where a class puts its volumes. Undefined for another provisioner's class. */
 export function shapeOf(storageClass: StorageClass): Shape | undefined {

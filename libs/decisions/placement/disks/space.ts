@@ -1,5 +1,6 @@
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
+import { describeBytes } from '../../../model/resources/quantity.ts';
 import { capacityBytes, requestedBytes } from '../../../model/volumes/claims.ts';
 import { isShared } from '../../../model/volumes/classes.ts';
 import { copiesOf } from '../../../model/volumes/copies.ts';
@@ -81,4 +82,18 @@ export function spaceOn(node: string, storageIndex: StorageIndex, reserved: Iter
     if (pool && lacking === 0) pool.used += extra;
   }
   return { node, spdk: inventory.spdk, pools, growth, agent: inventory };
+}
+
+/** Such as "n1 is 3 GiB short in directory data", for each directory that cannot give what is wanted of it in all. */
+export function shortagesOf(wanted: readonly DiskAllocation[], ledger: { spaceOn(node: string): NodeSpace }): string[] {
+  const totals = new Map<string, DiskAllocation>();
+  for (const each of wanted) {
+    const id = `${each.node} ${each.pool}`;
+    totals.set(id, { ...each, bytes: each.bytes + (totals.get(id)?.bytes ?? 0) });
+  }
+  return [...totals.values()].flatMap(({ node, type, pool: name, bytes }) => {
+    const pool = ledger.spaceOn(node).pools.find((each) => each.type === type && each.name === name);
+    const lacking = bytes - (pool ? freeIn(pool) : 0);
+    return lacking > 0 ? [`${node} is ${describeBytes(lacking)} short in directory ${name}`] : [];
+  });
 }

@@ -1,3 +1,4 @@
+import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type {
   NodeLocalStorage,
   PersistentVolume,
@@ -54,4 +55,10 @@ export function feedLedger(
       if (changed) onChange?.(changed);
     }, signal);
   }
+}
+
+/** For a ledger that counts the CPU and memory that nodes keep. */
+export function feedMoves(ledger: DiskLedger, moves: Informer<VolumeMove>, signal?: AbortSignal): void {
+  for (const move of moves.items.values()) ledger.replaceMove(undefined, move);
+  moves.onChange((_name, next, previous) => ledger.replaceMove(previous, next), signal);
 }

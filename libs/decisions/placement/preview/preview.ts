@@ -9,15 +9,13 @@ import { getOrAdd } from '../../../basics/collections/maps.ts';
 import { isFinal, isReady, MIRROR_ANNOTATION } from '../../../model/pods/pod-record.ts';
 import type { AnyObject } from '../../../model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
-import { describeBytes } from '../../../model/resources/quantity.ts';
 import { isWorkload, type Workload } from '../../../model/workloads/workload.ts';
-import { diskAllocationOf } from '../disks/inventory.ts';
-import type { DiskLedger } from '../disks/ledger.ts';
 import { isStorageObject } from '../disks/storage-index.ts';
-import { appName, appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
+import { appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
 import { type ExistingPod, PreviewCluster, type StoppedPod } from './preview-cluster.ts';
 import { rolloutOf } from './rollouts.ts';
+import { previewStoredClaims, type StoredClaimsPreview } from './stored-claims.ts';
 
 export interface PreviewInput {
   /** A scratch copy that holds the nodes and the existing pods. The preview modifies it. */
@@ -36,11 +34,10 @@ export interface PendingGroup {
   readonly obstacle: string;
 }
 
-export interface Preview {
+export interface Preview extends StoredClaimsPreview {
   readonly placed: readonly { readonly pod: PlacementPod; readonly node: string }[];
   readonly pending: readonly PendingGroup[];
   readonly stopped: readonly StoppedPod[];
-  readonly warnings: readonly { readonly app: string; readonly message: string }[];
 }
 
 export function objectsOf<Desc extends DescMessage>(objects: readonly AnyObject[], schema: Desc): MessageShape<Desc>[] {
@@ -68,18 +65,6 @@ function inOrderOfCreation(objects: readonly AnyObject[]): Workload[] {
   const byKind = new Map<string, Workload[]>();
   for (const workload of objects.filter(isWorkload)) getOrAdd(byKind, workload.$typeName, () => []).push(workload);
   return [...byKind.values()].flat();
-}
-
-function growthWarnings(objects: readonly AnyObject[], ledger: DiskLedger): Preview['warnings'] {
-  return objectsOf(objects, PersistentVolumeClaimSchema).flatMap((claim) => {
-    const volume = ledger.storageIndex.volumeOf(claim);
-    const node = volume && diskAllocationOf(volume)?.node;
-    const lacking = node && ledger.spaceOn(node).growth.get(metaOf(volume).name);
-    if (!lacking) return [];
-    const { namespace, name } = metaOf(claim);
-    const message = `it would not grow, since ${node} is ${describeBytes(lacking)} short`;
-    return [{ app: appName(namespace, 'PersistentVolumeClaim', name), message }];
-  });
 }
 
 function groupWaiting(scheduler: Scheduler, pods: readonly PlacementPod[], fallback: string): PendingGroup[] {
@@ -121,12 +106,14 @@ export function* preview(input: PreviewInput): Generator<void, Preview> {
 
   const heldBack = rollouts.flatMap((rollout) => rollout.heldBack?.() ?? []);
   const waiting = [...cluster.unplaced(), ...heldBack];
+  const stored = previewStoredClaims(objectsOf(objects, PersistentVolumeClaimSchema), state);
   return {
+    replicas: stored.replicas,
     placed: [...cluster.placed.values()],
     pending: groupWaiting(scheduler, waiting, 'it is started only once the pods before it are ready'),
     stopped: cluster.stopped,
     warnings: [
-      ...growthWarnings(objects, state.disks),
+      ...stored.warnings,
       ...rollouts.flatMap(({ app, warning }) => {
         const message = warning?.();
         return message === undefined ? [] : [{ app, message }];

@@ -31,14 +31,17 @@ function withoutDisks(pod: PlacementPod): PlacementPod {
 function objectionTo(state: ClusterState, pods: readonly PlacementPod[], node: string): string | undefined {
   const nodeState = state.nodes.get(node);
   if (nodeState === undefined) return `there is no node ${node}`;
-  const together = pods.map((pod) => ({ pod, node }));
+  const together = pods.map((pod) => ({ pod: withoutDisks(pod), node }));
   return whileRelocated(state, together, () => {
-    for (const pod of pods) {
-      // A scheduler that has just started has no offers yet. The caller has already checked that the node is ready.
-      const failures = evaluateNode(state, pod, nodeState).failures.filter(({ reason }) => reason !== 'not-offering');
-      if (failures.length > 0) return `${node} ${describeFit({ node, failures })}`;
-    }
-    return undefined;
+    // The pods may use the capacity that the node keeps for them, as a replica's node does.
+    for (const pod of pods) state.disks.occupy(pod, node);
+    const fits = together.map(({ pod }) => evaluateNode(state, pod, nodeState));
+    for (const { uid } of pods) state.disks.vacate(uid);
+    // A scheduler that has just started has no offers yet. The caller has already checked that the node is ready.
+    const failures = fits
+      .map((fit) => fit.failures.filter(({ reason }) => reason !== 'not-offering'))
+      .find(({ length }) => length > 0);
+    return failures && `${node} ${describeFit({ node, failures })}`;
   });
 }
 
@@ -48,10 +51,9 @@ export function firstNodeFor(
   pods: readonly PlacementPod[],
   nodes: readonly string[],
 ): { node: string } | { objections: string[] } {
-  const diskless = pods.map(withoutDisks);
   const objections: string[] = [];
   for (const node of nodes) {
-    const objection = objectionTo(state, diskless, node);
+    const objection = objectionTo(state, pods, node);
     if (objection === undefined) return { node };
     if (objections.length < OBJECTIONS_MAX) objections.push(objection);
   }

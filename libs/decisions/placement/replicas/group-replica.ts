@@ -1,7 +1,8 @@
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { isSimulated } from '../../../model/resources/simulated.ts';
+import { replicaNodesOf } from '../../../model/volumes/copies.ts';
 import { keptCapacityOf } from '../disks/kept-capacity.ts';
-import { needOfReplica, replicaNodesOf } from '../disks/replicas.ts';
+import { needOfReplica } from '../disks/replicas.ts';
 import type { PlacementPod } from '../pod.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
 import { describeMisses, missesOf } from './explain-replicas.ts';
@@ -22,7 +23,7 @@ export function chooseGroupReplica(
   group: ReplicatedGroup,
 ): { node: string } | { blocker: string } {
   const { volumes, pods, primary, leaving } = group;
-  const nodesByVolume = volumes.map(replicaNodesOf);
+  const nodesByVolume = volumes.map(({ spec }) => replicaNodesOf(spec));
   const preferred = [...new Set(nodesByVolume.flat())].sort();
   const replicas = preferred.filter((node) => nodesByVolume.every((nodes) => nodes.includes(node)));
   const needs = volumes.map((volume) => ({ ...needOfReplica(volume, state.disks.storageIndex), volume }));

@@ -2,11 +2,12 @@
 
 import { create } from '@bufbuild/protobuf';
 import { PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import { replicaNodesOf } from '../../../model/volumes/copies.ts';
 import type { NodeCheck } from '../check.ts';
 import { taintCheck } from '../constraints/eligibility.ts';
 import { OFFERING, runnableChecks, UNCORDONED } from '../constraints/node-checks.ts';
 import { capacityToKeepFor, type KeptCapacity } from '../disks/kept-capacity.ts';
-import { needsAt, replicaCountOf, replicaNodesOf } from '../disks/replicas.ts';
+import { needsAt, replicaCountOf } from '../disks/replicas.ts';
 import type { DiskRequest } from '../disks/request.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod } from '../pod.ts';
@@ -44,7 +45,7 @@ export function podReplicasOf(
   const length = request.fault ? 0 : replicaCountOf(request.needs);
   if (length === 0) return undefined;
   const rules = replicaNodeRules(state, pod ? [pod] : []);
-  const preferred = [...new Set(request.volumes.flatMap(replicaNodesOf))];
+  const preferred = [...new Set(request.volumes.flatMap(({ spec }) => replicaNodesOf(spec)))];
   const forPod: KeptCapacity | undefined = pod && capacityToKeepFor(pod);
   return Array.from({ length }, (_, position) => {
     const needs = needsAt(position, request.needs);

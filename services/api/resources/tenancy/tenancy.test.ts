@@ -1,3 +1,4 @@
+import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
@@ -119,6 +120,37 @@ test('a quota counts all that is asked for, states limit and usage, and lets an 
   }
   await admin.apply([object(kinds.Plan, 'small', { default: true, resources: SIZE, hard: { pods: '1' } })]);
   await acme.apply([deployment('a/web', 1)]);
+});
+
+test("a storage quota counts every copy, a class must be able to have them, and backups are the tenant's own", async () => {
+  const { admin, acme } = await startTenants({ hard: { storage: '3Gi' }, roles: ['addon-management'] });
+  const storageClass = (name, parameters) =>
+    create(kinds.StorageClass.schema, { metadata: { name }, provisioner: 'berth/local', parameters });
+  await admin.apply([storageClass('twice', { copies: '2' }), storageClass('lvm', { volumeType: 'LVM' })]);
+  const asking = (copies) => ({ annotations: { 'berth/copies': copies } });
+  const named = (spec, metadata) => object(kinds.PersistentVolumeClaim, 'a/c', spec, metadata);
+  const set = (metadata, spec) => {
+    const { selector, template } = deployment('a/db').spec;
+    const volumeClaimTemplates = [{ metadata: { name: 'v', ...metadata }, spec }];
+    return object(kinds.StatefulSet, 'a/db', { selector, template, volumeClaimTemplates });
+  };
+  const from = (to, namespace) => ({ fromBackup: { target: { to, secretName: 's' }, namespace, claim: 'c' } });
+  for (const [cause, refused] of [
+    ['make it 4Gi', named(claim('2Gi', { storageClassName: 'twice' }))],
+    ['make it 4Gi', set(asking('4'), claim('1Gi'))],
+    ['make it 4Gi', set({}, claim('2Gi', { storageClassName: 'twice' }))],
+    ['make it 4Gi', object(kinds.App, 'a/shop', { storage: { size: '2Gi', storageClassName: 'twice' } })],
+    ['make it 5Gi', object(kinds.Addon, 'a/db', { type: 'redis', storage: { copies: 5 } })],
+    ['must be 1 with the class lvm: LVM volumes', named(claim('1Gi', { storageClassName: 'lvm' }), asking('2'))],
+    ['must be 1 with the class lvm: LVM volumes', set(asking('2'), claim('1Gi', { storageClassName: 'lvm' }))],
+    ["a tenant's target must be", named(claim('1Gi', from('/srv', 'a')))],
+    ['only the backups of the same namespace', set({}, claim('1Gi', from('s3:https://s3.example/b', 'b')))],
+  ]) {
+    await expect(acme.apply([refused])).rejects.toThrow(cause);
+  }
+  await acme.apply([named(claim('1Gi'), asking('3'))]);
+  await expect(acme.apply([named(claim('1Gi'), asking('4'))])).rejects.toThrow('with 3Gi in use');
+  await expect(acme.apply([named(claim('2Gi'))])).rejects.toThrow('make it 6Gi');
 });
 
 test('requests that race for the last of a quota do not all win', async () => {

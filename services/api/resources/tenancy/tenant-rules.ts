@@ -23,7 +23,10 @@ function confinePods({ object, existing, root }: Draft, plan: Plan | undefined):
     field.each(list, spec[list], ({ image }, item) => checkImage(plan, image, item.at('image')));
   }
   field.each('volumes', spec.volumes, ({ ephemeral }, item) => {
-    confineClaim(ephemeral?.volumeClaimTemplate ?? {}, item.at('ephemeral.volumeClaimTemplate'));
+    confineClaim(ephemeral?.volumeClaimTemplate ?? {}, item.at('ephemeral.volumeClaimTemplate'), {
+      namespace: metaOf(object).namespace,
+      plan,
+    });
   });
 }
 

@@ -5,8 +5,14 @@ import { wholePod } from '../../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf, splitKey, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
-import { computePlan, grantedRoles, type Plans } from '../../../../libs/model/tenants/plans.ts';
-import { formatAmount, hardLimitsOf, quotaKinds, usageOf } from '../../../../libs/model/tenants/quota.ts';
+import { computePlan, grantedRoles } from '../../../../libs/model/tenants/plans.ts';
+import {
+  formatAmount,
+  hardLimitsOf,
+  type QuotaContext,
+  quotaKinds,
+  usageOf,
+} from '../../../../libs/model/tenants/quota.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
@@ -18,10 +24,11 @@ function asQuantities(amounts: Amounts): Record<string, string> {
   return Object.fromEntries([...amounts].map(([name, amount]) => [name, formatAmount(name, amount)]));
 }
 
-function report(namespace: Namespace, objects: readonly AnyObject[], plans: Plans): ReconcileResult<Namespace> {
+function report(objects: readonly AnyObject[], context: QuotaContext): ReconcileResult<Namespace> {
+  const { namespace, plans } = context;
   const { plan, problem } = computePlan(plans, namespace);
   const hard = hardLimitsOf(plan);
-  const used = usageOf(objects, namespace, plans);
+  const used = usageOf(objects, context);
   const over = [...hard].filter(([name, most]) => (used.get(name) ?? 0) > most).map(([name]) => name);
   const excess = over.length > 0 ? `over its quota of ${over.join(', ')}; what runs stays, and nothing may grow` : '';
   const message = problem ?? excess;
@@ -45,6 +52,7 @@ function report(namespace: Namespace, objects: readonly AnyObject[], plans: Plan
 export function startQuotaController(term: Term, context: ControllerContext): void {
   const namespaces = context.informer(kinds.Namespace);
   const plans = context.informer(kinds.Plan);
+  const classes = context.informer(kinds.StorageClass);
   const { pods } = context;
   /** For each namespace, a function that reads each of its objects, so that no reconcile scans the cluster. */
   const contents = new Map<string, Map<string, () => AnyObject>>();
@@ -55,7 +63,7 @@ export function startQuotaController(term: Term, context: ControllerContext): vo
       const { name, deletionTimestamp } = metaOf(namespace);
       if (ownerOf(namespace) === '' || deletionTimestamp) return {};
       const objects = [...(contents.get(name)?.values() ?? [])].map((read) => read());
-      return report(namespace, objects, plans.items);
+      return report(objects, { namespace, plans: plans.items, classes: classes.items });
     },
   });
 
@@ -81,7 +89,9 @@ export function startQuotaController(term: Term, context: ControllerContext): vo
   }
   for (const key of pods.pods.keys()) podChanged(key);
   pods.onChange(podChanged, term.signal);
-  plans.onChange(() => {
-    for (const name of namespaces.items.keys()) queue.add(name);
-  }, term.signal);
+  for (const informer of [plans, classes]) {
+    informer.onChange(() => {
+      for (const name of namespaces.items.keys()) queue.add(name);
+    }, term.signal);
+  }
 }
