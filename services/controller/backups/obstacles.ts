@@ -1,7 +1,6 @@
 // Why a volume cannot be backed up now.
 
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
-import { volumeHealth } from '../../../libs/model/health/storage-health.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isShared } from '../../../libs/model/volumes/classes.ts';
@@ -40,9 +39,9 @@ export function obstacleTo(volume: PersistentVolume, caches: Informers): Obstacl
   const { node = '', type = '' } = volume.spec?.allocation ?? {};
   if (!isShared(type)) return lasting(`a ${type} volume cannot have snapshots, which backups are read from`);
   if (volume.spec?.origin?.readOnly) return lasting('it is a mounted snapshot; back up the claim that it was taken of');
-  const { state, word, why } = volumeHealth(volume);
-  if (state !== 'healthy') return { why: `its volume is ${word}: ${why}`, mayPass: state === 'unknown' };
-  if (!volume.status?.provisioned || word === 'Preparing') return passing('its volume is still being made or restored');
+  const { state = 'Preparing', message } = volume.status?.data ?? {};
+  if (state === 'Preparing') return passing('its volume is still being made or restored');
+  if (state !== 'Ready') return { why: `its volume is ${state}: ${message}`, mayPass: state === 'Unknown' };
   if (movingCopyOf(volume.spec)) return passing('its volume is being moved');
   const lost = lostPredecessorOf(volume, caches);
   if (lost) {

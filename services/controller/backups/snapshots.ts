@@ -17,6 +17,7 @@ import { startKeyQueue } from '../reconcile/key-queue.ts';
 import type { StorageContext } from '../volumes/storage-context.ts';
 
 const backupUidOf = (snapshot: VolumeSnapshot): string | undefined => metaOf(snapshot).labels[BACKUP_LABEL];
+const snapshotsFor = defineIndex((snapshot: VolumeSnapshot) => [backupUidOf(snapshot)]);
 const runningWithUid = defineIndex((backup: Backup) => (isBackupOver(backup) ? [] : [metaOf(backup).uid]));
 
 export function newSnapshot(backup: Backup, claim: string, index: number): VolumeSnapshot {
@@ -68,8 +69,7 @@ export function startSnapshotCleanup(term: Term, context: ControllerContext, wak
 
   const queue = startKeyQueue(term, snapshots, { name: 'backup snapshots', workers: 16, handle });
   backups.onChange((_key, next, previous) => {
-    if (next && !isBackupOver(next) && next.metadata?.uid === previous?.metadata?.uid) return;
-    for (const { volumeSnapshot } of previous?.status?.claims ?? [])
-      if (volumeSnapshot) queue.add(keyOf(volumeSnapshot));
+    const uid = previous?.metadata?.uid;
+    if (uid && (next?.metadata?.uid !== uid || isBackupOver(next))) snapshotsFor(snapshots, uid).forEach(queue.add);
   }, term.signal);
 }

@@ -101,7 +101,9 @@ async function placeClaims({ claims }: Scratch, { context }: PolicyState): Promi
 }
 
 function whyBlocked({ claims, pod }: Scratch, isRestored: boolean): string | undefined {
-  const fault = claims.map(claimHealth).find(({ state }) => state !== 'healthy');
+  const fault = claims
+    .flatMap((claim) => (claim.status ? claimHealth(claim) : []))
+    .find(({ state }) => state !== 'healthy');
   if (fault) return `it could not be restored: ${fault.why}`;
   if (pod && pod.node === '') return whyUnplaced(pod) ? `the check has no node: ${whyUnplaced(pod)}` : undefined;
   const health = pod && isRestored ? podHealth(wholePod(pod), Date.now()) : undefined;
