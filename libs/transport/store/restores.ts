@@ -9,6 +9,7 @@ import type { Store } from './store.ts';
 /** The collection that holds the last restore, and a key for each node that has reported its state since. */
 export const RESTORES = 'restores';
 export const LAST_RESTORE = { collection: RESTORES, key: 'last' } as const;
+export const HANDSHAKE_PREFIX = 'nodes/';
 /** On an object that a node had and the backup lacked. Its value is the restore's epoch. */
 export const AFTER_BACKUP_LABEL = 'berth/after-backup';
 /** The `cancelledBy` of an operation that the backup shows unfinished. No user's name has a space, so none is taken for it. */

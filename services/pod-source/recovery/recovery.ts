@@ -11,7 +11,7 @@ import { controllerOf, keyOf } from '../../../libs/model/resources/metadata.ts';
 import type { Handlers } from '../../../libs/transport/rpc/server.ts';
 import { put, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
-import { isHeld, RESTORES, readRestore } from '../../../libs/transport/store/restores.ts';
+import { HANDSHAKE_PREFIX, isHeld, RESTORES, readRestore } from '../../../libs/transport/store/restores.ts';
 import type { PodSourceContext } from '../context.ts';
 import type { PodSnapshotSender } from '../node-sync/pod-snapshots.ts';
 import { adoptPod, type WorkloadPresence, withdrawPod } from './pods.ts';
@@ -19,7 +19,6 @@ import { describeRestore } from './report.ts';
 import type { RestoreHandshake } from './restore-handshake.ts';
 import { adoptSnapshot, adoptVolume } from './volumes.ts';
 
-const HANDSHAKE_PREFIX = 'nodes/';
 const ROUNDS_MAX = 10;
 const NAME = /^[a-z0-9][\w.-]{0,252}$/;
 

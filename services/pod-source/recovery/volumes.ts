@@ -10,8 +10,12 @@ import {
 import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
-import { copiesOf, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
+import { copiesOf, copyOn, withCopies, withoutMovingCopy } from '../../../libs/model/volumes/copies.ts';
+import { withFence } from '../../../libs/model/volumes/failover.ts';
+import { isMoveOver } from '../../../libs/model/volumes/moves.ts';
+import { COPIES_ANNOTATION } from '../../../libs/model/volumes/replication.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
+import { keepFailedOverCopy, keepRivalCopy, withReportedReplicas } from './replicas.ts';
 import { type RestoreHandshake, withRestoreLabel } from './restore-handshake.ts';
 
 const BEFORE_THE_SWITCH = ['Reserving', 'Copying', 'Stopping', 'Verifying', 'Undoing'];
@@ -26,61 +30,89 @@ const alternativeName = ({ name, uid }: { name: string; uid: string }): string =
 
 /** Makes the volume's claim again, so that its pods find the volume, as does their workload if it is applied again. */
 function claimFor(volumeName: string, spec: VolumeSpec, handshake: RestoreHandshake): PersistentVolumeClaim {
-  const { claimRef, accessModes, storageClassName, volumeMode, capacity } = spec;
+  const { claimRef, accessModes, storageClassName, volumeMode, capacity, replication } = spec;
+  const annotations = replication && { [COPIES_ANNOTATION]: String(replication.copies) };
   const { namespace, name, uid = '' } = claimRef ?? {};
   return create(PersistentVolumeClaimSchema, {
-    metadata: withRestoreLabel({ ...newMetadata({ namespace, name }), uid }, handshake),
+    metadata: withRestoreLabel({ ...newMetadata({ namespace, name, annotations }), uid }, handshake),
     spec: { accessModes, storageClassName, volumeMode, volumeName, resources: { requests: capacity } },
   });
 }
 
-function addVolume(reported: PersistentVolume, view: StoredDisks, handshake: RestoreHandshake): Transaction {
-  const { metadata, spec, status } = reported;
+/** `replaced` is a record of the same volume that was made from another node's report. */
+function addVolume(
+  reported: PersistentVolume,
+  view: StoredDisks,
+  handshake: RestoreHandshake,
+  replaced?: PersistentVolume,
+): Transaction {
+  const { metadata, spec, status } = withoutMovingCopy(withFence(reported, undefined));
   if (!metadata || !spec || !status) return [];
-  const name = view.volumes.has(metadata.name) ? alternativeName(metadata) : metadata.name;
+  const name = view.volumes.has(metadata.name) && !replaced ? alternativeName(metadata) : metadata.name;
   const needsClaim = status.phase === 'Bound' && spec.podVolume === '' && spec.claimRef !== undefined;
   const claim = spec.claimRef && view.claims.get(keyOf(spec.claimRef));
   const hasLostClaim = needsClaim && claim !== undefined && metaOf(claim).uid !== spec.claimRef?.uid;
   // Drops all that could get the volume wiped: its owner, a pending deletion, and its reclaim policy.
-  const unowned = { ...metadata, name, resourceVersion: '', ownerReferences: [], deletionTimestamp: '' };
+  const unowned = {
+    ...metadata,
+    name,
+    resourceVersion: replaced?.metadata?.resourceVersion ?? '',
+    ownerReferences: [],
+    deletionTimestamp: '',
+  };
   const volume: PersistentVolume = {
     ...reported,
     metadata: withRestoreLabel(unowned, handshake),
-    spec: { ...spec, persistentVolumeReclaimPolicy: 'Retain', copies: [], secondCopy: undefined },
+    spec: { ...spec, persistentVolumeReclaimPolicy: 'Retain' },
     status: { ...status, phase: hasLostClaim ? 'Released' : status.phase, keptRoom: undefined },
   };
   return [putObject(volume), ...(needsClaim && !claim ? [putObject(claimFor(name, spec, handshake))] : [])];
 }
 
-/** For a volume that has moved or grown since the backup. A move that was under way resumes after its switch. */
-function updateVolume(
-  reported: VolumeSpec,
+/** For a volume that has moved or failed over since the backup. A move that was under way resumes after its switch. */
+function relocateVolume(
+  reported: PersistentVolume,
   stored: PersistentVolume,
   view: StoredDisks,
   handshake: RestoreHandshake,
 ): Transaction {
   const { spec, status } = stored;
-  if (!spec || !status || !handshake.mayOverrule || reported.dataGeneration < spec.dataGeneration) return [];
-  const { allocation, capacity, dataGeneration } = reported;
-  if (dataGeneration === spec.dataGeneration) {
-    const hasGrown = spec.allocation?.node === handshake.node && (allocation?.bytes ?? 0n) > spec.allocation.bytes;
-    const grown = { ...stored, spec: { ...spec, allocation, capacity } };
-    return hasGrown ? [putObject(grown)] : [];
-  }
+  const { spec: now } = withFence(reported, undefined);
+  if (!spec || !status || !now) return [];
+  const { allocation, capacity, dataGeneration, replication } = now;
+  const { lastFailover, replicas = [] } = reported.status ?? {};
   const move = view.moves.find(
-    ({ status }) =>
-      BEFORE_THE_SWITCH.includes(status?.phase ?? '') && status?.volumes.some(({ uid }) => uid === metaOf(stored).uid),
+    (each) => !isMoveOver(each) && each.status?.volumes.some(({ uid }) => uid === metaOf(stored).uid),
   );
   const continues =
-    move?.status?.destination === handshake.node && movingCopyOf(reported)?.allocation?.node === move.status.source;
+    move?.status?.destination === allocation?.node && copyOn(now, move?.status?.source ?? '', 'Superseded', 'Replica');
   const moved = {
     ...stored,
-    spec: { ...spec, allocation, capacity, dataGeneration },
-    status: { ...status, provisioned: true, data: undefined },
+    spec: { ...spec, allocation, capacity, dataGeneration, replication },
+    status: { ...status, provisioned: true, data: undefined, lastFailover, replicas },
   };
-  const switched = move?.status && { ...move, status: { ...move.status, phase: continues ? 'Starting' : 'Succeeded' } };
-  const write = putObject(withCopies(moved, continues ? copiesOf(reported) : []));
-  return switched ? [write, putObject(switched)] : [write];
+  const write = putObject(withCopies(moved, copiesOf(continues ? now : withoutMovingCopy(reported).spec)));
+  const writes = [write, ...keepFailedOverCopy({ reported, stored }, view, handshake)];
+  // The controller ends a move that a failover has overtaken, and frees what the move had reserved.
+  if (
+    !move?.status ||
+    lastFailover?.time !== status.lastFailover?.time ||
+    !BEFORE_THE_SWITCH.includes(move.status.phase)
+  )
+    return writes;
+  const switched: VolumeMove = { ...move, status: { ...move.status, phase: continues ? 'Starting' : 'Succeeded' } };
+  return [...writes, putObject(switched)];
+}
+
+function growVolume(
+  { allocation, capacity, dataGeneration }: VolumeSpec,
+  stored: PersistentVolume,
+  { node, mayOverrule }: RestoreHandshake,
+): Transaction {
+  const { spec } = stored;
+  if (!mayOverrule || spec?.allocation?.node !== node || dataGeneration !== spec.dataGeneration) return [];
+  const grown: PersistentVolume = { ...stored, spec: { ...spec, allocation, capacity } };
+  return (allocation?.bytes ?? 0n) > spec.allocation.bytes ? [putObject(grown)] : [];
 }
 
 /** The backup's policy would wipe a volume that has since been set to Retain, or has gone to another claim. */
@@ -94,15 +126,36 @@ function retainVolume(reported: VolumeSpec, stored: PersistentVolume, handshake:
   return [putObject(retained)];
 }
 
-/** The writes for a volume that the node reports, if any. */
+/** A replica's node is heard too, since the primary's may be dead. It can have no other node wipe or format anything. */
+function isWitness({ spec, status }: PersistentVolume, node: string): boolean {
+  if (spec?.allocation?.node === node) return true;
+  return (
+    copyOn(spec, node, 'Replica', 'Discarded') !== undefined &&
+    status?.phase !== 'Wiping' &&
+    Boolean(status?.provisioned)
+  );
+}
+
+/** The next writes for a volume that the node reports, if any. */
 export function adoptVolume(reported: PersistentVolume, view: StoredDisks, handshake: RestoreHandshake): Transaction {
-  if (reported.spec?.allocation?.node !== handshake.node) return [];
+  const { spec } = reported;
+  if (!spec || !isWitness(reported, handshake.node)) return [];
   const metadata = metaOf(reported);
   const namesakes = [view.volumes.get(metadata.name), view.volumes.get(alternativeName(metadata))];
   const stored = namesakes.find((each) => each?.metadata?.uid === metadata.uid);
-  if (stored === undefined) return addVolume(reported, view, handshake);
-  const update = updateVolume(reported.spec, stored, view, handshake);
-  return update.length > 0 ? update : retainVolume(reported.spec, stored, handshake);
+  if (!stored?.spec) return addVolume(reported, view, handshake);
+  if (handshake.mayOverrule && spec.dataGeneration > stored.spec.dataGeneration)
+    return relocateVolume(reported, stored, view, handshake);
+  const replicated = withReportedReplicas(reported, stored, handshake);
+  if (replicated !== stored) return [putObject(replicated)];
+  if (spec.allocation?.node !== handshake.node) return [];
+  if (stored.spec.allocation?.node !== handshake.node) return keepRivalCopy({ reported, stored }, view, handshake);
+  const isUnclaimedGuess = stored.spec.divergedFrom && stored.status?.phase === 'Released' && handshake.mayOverrule;
+  if (isUnclaimedGuess && reported.status?.phase === 'Bound' && spec.claimRef?.uid !== stored.spec.claimRef?.uid) {
+    return addVolume(reported, view, handshake, stored);
+  }
+  const growth = growVolume(spec, stored, handshake);
+  return growth.length > 0 ? growth : retainVolume(spec, stored, handshake);
 }
 
 export function adoptSnapshot(reported: VolumeSnapshot, view: StoredDisks, handshake: RestoreHandshake): Transaction {
