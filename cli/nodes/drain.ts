@@ -45,12 +45,17 @@ const sizeText = (bytes: bigint | undefined): string =>
 const secondsText = (seconds: number): string => formatDuration(Math.max(1, Math.ceil(seconds)) * 1000);
 
 /** A volume's pause can be estimated only once a move has copied it. Until then, only the limit is known. */
-function pauseOf({ claim, estimatedPauseMilliseconds: measuredMs }: PlannedMove, maxPauseMs: number): string {
-  if (claim === '') return 'none';
+function pauseOf({ claim, replica, estimatedPauseMilliseconds: measuredMs }: PlannedMove, maxPauseMs: number): string {
+  if (claim === '' || replica) return 'none';
   const limit = `--max-pause, ${describeSeconds(maxPauseMs)}`;
   if (measuredMs === 0) return `restart + at most ${limit}; not measured yet`;
   const measured = `restart + about ${describeSeconds(measuredMs)}, as its latest move measured`;
   return measuredMs > maxPauseMs ? `${measured}; that is over ${limit}` : measured;
+}
+
+function dataOf({ replica, usesReplica, usedBytes }: PlannedMove): string {
+  if (replica) return 'a new replica';
+  return usesReplica ? 'only changes: a replica is there' : sizeText(usedBytes);
 }
 
 /** The volumes' part of a drain's plan. */
@@ -61,13 +66,14 @@ function formatMoves(
   if (moves.length === 0) return '';
   const rows = moves.map((move) => [
     move.claim || move.volume,
-    sizeText(move.usedBytes),
+    dataOf(move),
     move.destination || '<none>',
     move.blocker ? `blocked: ${move.blocker}` : pauseOf(move, maxPauseMsOf(maxPauseSeconds)),
   ]);
-  const bytes = moves.reduce((sum, { usedBytes = 0n }) => sum + usedBytes, 0n);
+  const bytes = moves.reduce((sum, { usedBytes = 0n, usesReplica }) => sum + (usesReplica ? 0n : usedBytes), 0n);
   const time = bandwidth ? `, which takes at least ${secondsText(Number(bytes) / parseQuantity(bandwidth))}` : '';
-  return `${formatTable(['VOLUME', 'DATA', 'TO', 'PAUSE'], rows)}\n${sizeText(bytes)} to copy${time}\n`;
+  const replicas = moves.some(({ replica }) => replica) ? '; new replicas are built while pods run' : '';
+  return `${formatTable(['VOLUME', 'DATA', 'TO', 'PAUSE'], rows)}\n${sizeText(bytes)} to copy${time}${replicas}\n`;
 }
 
 /** Drains one node, with each pod's progress on standard error. */

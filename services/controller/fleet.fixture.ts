@@ -1,5 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { NodeDescriptionSchema, OfferSchema } from '../../gen/berth/internal/v1/node_pb.ts';
+import { ReplicationReportSchema } from '../../gen/berth/internal/v1/replication_pb.ts';
 import { BindingSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { sleep } from '../../libs/basics/async/wait.ts';
@@ -44,6 +45,10 @@ export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store;
     slowExits: false,
     /** Cleared by a test that runs the real scheduler. */
     places: true,
+    /** What each node says of replicas in its offers. */
+    replication: new Map<string, object>(),
+    /** Raised to play a restart of every agent. */
+    boot: 0n,
     async close() {
       stop.abort();
       await running;
@@ -80,8 +85,11 @@ export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store;
   }
 
   function sendOffers(sequence: number): void {
-    const offer = toBinary(OfferSchema, { description, sequence });
-    for (const name of names) if (!fleet.silent.has(name)) bus.publish(subjects.offer(LOCAL_CLUSTER, name), offer);
+    for (const name of names.filter((each) => !fleet.silent.has(each))) {
+      const replication = toBinary(ReplicationReportSchema, fleet.replication.get(name) ?? {});
+      const offer = toBinary(OfferSchema, { description, boot: fleet.boot, sequence, replication });
+      bus.publish(subjects.offer(LOCAL_CLUSTER, name), offer);
+    }
   }
 
   // Two loops, so that a slow commit does not make the nodes look silent.

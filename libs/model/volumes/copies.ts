@@ -54,3 +54,12 @@ export function withDiscarded(volume: PersistentVolume, nodes: readonly string[]
 export function replicaNodesOf(spec: VolumeSpec | undefined): string[] {
   return replicasOf(spec).map(({ allocation }) => allocation?.node ?? '');
 }
+
+/** Drops what a move added beside the replicas: its copy, and the primary's Clone unless replicas need that too. */
+export function withoutMovingCopy(volume: PersistentVolume): PersistentVolume {
+  const kept: string[] = hasReplicaData(volume.spec) ? ['Replica', 'Discarded', 'Clone'] : [];
+  return withCopies(
+    volume,
+    copiesOf(volume.spec).filter(({ role }) => kept.includes(role)),
+  );
+}

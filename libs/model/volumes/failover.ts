@@ -1,5 +1,6 @@
 // What a failover writes: first a fence, and then the promotion with its diverged volume.
 
+import { createHash } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
 import {
   type Failover,
@@ -24,10 +25,16 @@ export function predatesRestore(fence: FailoverFence, epochStart: bigint): boole
   return fence.term < epochStart;
 }
 
+/** It follows from the copy, so that after a restore every node's report leads to the same diverged volume. */
+function divergedUidOf({ metadata, spec }: PersistentVolume): string {
+  const hash = createHash('sha256').update(`${metadata?.uid} ${spec?.dataGeneration} ${spec?.allocation?.node}`);
+  return hash.digest('hex').replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, '$1-$2-$3-$4-$5');
+}
+
 /** The volume that keeps this one's primary copy after a failover. Only a deletion by name wipes it. */
 export function divergedVolumeOf(volume: PersistentVolume): PersistentVolume {
   const { name, uid, labels } = metaOf(volume);
-  const metadata = newMetadata({ labels });
+  const metadata = { ...newMetadata({ labels }), uid: divergedUidOf(volume) };
   const diverged = create(PersistentVolumeSchema, {
     metadata: { ...metadata, name: `${name.slice(0, 200)}-diverged-${metadata.uid.slice(0, 8)}` },
     spec: {

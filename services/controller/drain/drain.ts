@@ -13,14 +13,16 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, newMetadata, withNextGeneration } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { parseQuantity } from '../../../libs/model/resources/quantity.ts';
+import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
 import { describeMove } from '../../../libs/model/volumes/move-progress.ts';
 import { DRAIN_ANNOTATION, isMoveOver } from '../../../libs/model/volumes/moves.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { blockerOf, groupOf, isDaemon, type MoveGroup, outlivesPods } from '../volumes/moves/move-group.ts';
-import type { MoveContext } from '../volumes/moves/move-state.ts';
+import { type MoveContext, movesUnderWay } from '../volumes/moves/move-state.ts';
 import { startPodEviction } from './evict-pods.ts';
 import { type LeavingGroup, previewDrain } from './preview.ts';
+import { markForDrain, plannedReplicas, remainingReplicas, startUnmarking } from './replicas.ts';
 
 /** On a move that was being undone when a new drain began. That drain starts the move again once it has ended. */
 const RETRY_ANNOTATION = 'berth/drain-retry';
@@ -31,11 +33,19 @@ export type DrainNode = (request: DrainRequest) => Promise<MessageInitShape<type
 
 const namesOf = (volumes: readonly PersistentVolume[]): string[] => volumes.map((each) => metaOf(each).name);
 
+/** True if the node has the volume's primary copy, or one that a move is filling or has left. */
+const hasMoreThanReplica = ({ spec }: PersistentVolume, node: string): boolean =>
+  spec?.allocation?.node === node || movingCopyOf(spec)?.allocation?.node === node;
+
 /** The groups whose data has to leave the node. A mounted snapshot has no data of its own, and a DaemonSet's stays. */
-function groupsOn(node: string, { view }: MoveContext): MoveGroup[] {
+function groupsOn(node: string, context: MoveContext): MoveGroup[] {
+  const { view } = context;
+  const moves = movesUnderWay(context).filter(({ status }) => status?.source === node || status?.destination === node);
+  const moving = new Set(moves.flatMap(({ status }) => status?.volumes.map(({ uid }) => uid) ?? []));
   const groups: MoveGroup[] = [];
   const seen = new Set<PersistentVolume>();
   for (const volume of view.storageIndex.volumesOn(node)) {
+    if (!hasMoreThanReplica(volume, node) && !moving.has(metaOf(volume).uid)) continue;
     if (seen.has(volume) || volume.spec?.origin?.readOnly || !outlivesPods(volume, view.storageIndex)) continue;
     const group = groupOf(volume, view);
     for (const each of group.volumes) seen.add(each);
@@ -73,6 +83,7 @@ export function startDrain(term: Term, context: MoveContext): DrainNode {
   const { view } = context;
   const evictPods = startPodEviction(term, context, context.disruptions);
   const moves = context.informer(kinds.VolumeMove);
+  startUnmarking(term, context);
 
   /** For each volume, the move that is taking it, or else a move that is waiting to. */
   function movesByVolume(): Map<string, VolumeMove> {
@@ -118,11 +129,10 @@ export function startDrain(term: Term, context: MoveContext): DrainNode {
     throw new BerthError('Aborted', 'the moves keep changing; try again');
   }
 
-  function leftBehind(node: string, leaving: readonly LeavingGroup[]): string[] {
-    const moving = new Set(leaving.flatMap(({ group }) => group.volumes));
+  function leftBehind(node: string, moving: ReadonlySet<string>): string[] {
     const { storageIndex } = view;
     const volumes = [...storageIndex.volumesOn(node)].filter(
-      (each) => !moving.has(each) && outlivesPods(each, storageIndex),
+      (each) => !moving.has(metaOf(each).name) && hasMoreThanReplica(each, node) && outlivesPods(each, storageIndex),
     );
     return [
       ...namesOf(volumes).map((name) => `volume ${name} stays on ${node}`),
@@ -139,10 +149,16 @@ export function startDrain(term: Term, context: MoveContext): DrainNode {
     const podsWithVolumes = (): Set<string> =>
       new Set(groupsOn(node, context).flatMap(({ pods }) => pods.map(({ key }) => key)));
     const pods = await evictPods(request, leaveVolumes ? () => new Set() : podsWithVolumes);
-    const leaving = leaveVolumes ? [] : await startMoves(request);
-    const warnings = leaveVolumes ? [] : leftBehind(node, leaving);
-    if (request.plan)
-      return { warnings, ...(await previewDrain(request, pods, { leaving, staying: podsWithVolumes() }, context)) };
-    return { warnings, remaining: [...pods, ...leaving.map(({ row }) => row)] };
+    const preview = (leaving: readonly LeavingGroup[]) =>
+      previewDrain(request, pods, { leaving, staying: podsWithVolumes() }, context);
+    if (leaveVolumes) return request.plan ? preview([]) : { remaining: pods };
+    if (!request.dryRun) await markForDrain(node, context);
+    const leaving = await startMoves(request);
+    const moving = new Set(leaving.flatMap(({ group }) => namesOf(group.volumes)));
+    const [warnings, replicas] = [leftBehind(node, moving), remainingReplicas(node, moving, context)];
+    if (!request.plan) return { warnings, remaining: [...pods, ...leaving.map(({ row }) => row), ...replicas] };
+    const planned = await preview(leaving);
+    const moved = [...planned.moves, ...(await plannedReplicas(node, planned.moves, context))];
+    return { warnings, remaining: [...planned.remaining, ...replicas], moves: moved };
   };
 }

@@ -46,12 +46,14 @@ function plannedMoves(
 ): PlannedMove[] {
   return volumes.map((volume) => {
     const use = uses[metaOf(volume).uid];
+    const destination = choice && 'destination' in choice ? choice.destination : undefined;
     return create(PlannedMoveSchema, {
       volume: metaOf(volume).name,
       claim: holderOf(volume),
       block: volume.spec?.volumeMode === 'Block',
       estimatedPauseMilliseconds: pauses.get(metaOf(volume).uid),
       ...choice,
+      usesReplica: volume.status?.replicas.some(({ node, time }) => node === destination && time !== ''),
       usedBytes: use?.usedBytes,
       activeBytes: use?.activeBytes,
     });

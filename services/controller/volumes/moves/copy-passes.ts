@@ -9,11 +9,13 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
+import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
 import { describeSeconds } from '../../../../libs/model/volumes/move-progress.ts';
 import { maxPauseMsOf } from '../../../../libs/model/volumes/moves.ts';
 import { blockerOf, groupOf } from './move-group.ts';
 import {
   enter,
+  failedOver,
   isWithinNode,
   type MoveState,
   orderFor,
@@ -111,8 +113,13 @@ export async function verify(state: MoveState): Promise<PhaseResult> {
   await context.informer(kinds.PersistentVolume).catchUp();
   const volumes = volumesOf(state);
   if (volumes.length < status.volumes.length) throw new BerthError('Aborted', 'a volume has gone');
+  // The switch is written at the revisions read here, so no failover can come between this check and it.
+  if (volumes.some(fenceOf) || failedOver(state, 0)) throw new BerthError('Aborted', 'a failover has begun');
   const pauseMilliseconds = memory.stoppedAtMs ? Math.ceil(performance.now() - memory.stoppedAtMs) : 0;
   const final = { ...result.status, pauseMilliseconds };
   if (isWithinNode(state)) return enter('Freeing', final);
-  return { ...enter('Starting', final), writes: volumes.map(switched).map(putObject) };
+  return {
+    ...enter('Starting', final),
+    writes: volumes.map((volume) => putObject(switched(volume, status.destination))),
+  };
 }

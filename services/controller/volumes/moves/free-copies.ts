@@ -1,10 +1,11 @@
 // The Freeing and Undoing phases, which wipe the copy that is no longer needed and release its space.
 
+import type { MovedVolume } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
-import { movingCopyOf, withCopies } from '../../../../libs/model/volumes/copies.ts';
+import { movingCopyOf, withoutMovingCopy } from '../../../../libs/model/volumes/copies.ts';
 import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
 import { ENDED_MOVE_ANNOTATION } from '../../../../libs/model/volumes/moves.ts';
 import {
@@ -22,7 +23,10 @@ import {
 /** Unseals all volumes at once, so that one step's failure or unreadable answer keeps no other volume sealed. */
 async function unseal(state: MoveState): Promise<void> {
   const { status, context } = state;
-  const sealed = isInCluster(state, status.source) ? status.volumes.filter((each) => storedVolume(state, each)) : [];
+  // After a failover the source's copy is another volume, and its node need not be waited for.
+  const isOnSource = (each: MovedVolume): boolean =>
+    storedVolume(state, each)?.spec?.dataGeneration === each.dataGeneration;
+  const sealed = isInCluster(state, status.source) ? status.volumes.filter(isOnSource) : [];
   await Promise.all(sealed.map((each) => context.runStep(status.source, DISK_STEPS.unseal, orderFor(state, each))));
 }
 
@@ -42,17 +46,20 @@ export async function dropCopies(state: MoveState, node: string, next: PhaseResu
     const order = { volume: metadata?.uid, move: metaOf(move).uid, generation: spec?.dataGeneration };
     if (!(await context.runStep(node, DISK_STEPS.discard, order)).done) return waiting(`wiping the copy on ${node}`);
   }
-  const left = withCopyThere().map((volume) => (maySealRemain ? withEndedMove(volume, metaOf(move).uid) : volume));
-  return { ...next, writes: left.map((volume) => putObject(withCopies(volume, []))) };
+  const left = maySealRemain
+    ? volumesOf(state).map((volume) => withEndedMove(volume, metaOf(move).uid))
+    : withCopyThere();
+  return { ...next, writes: left.map(withoutMovingCopy).map(putObject) };
 }
 
 export async function free(state: MoveState): Promise<PhaseResult> {
   const { source, destination } = state.status;
-  const volumes = volumesOf(state);
+  // A source's copy that became a replica is the replica controller's to keep or discard.
+  const volumes = volumesOf(state).filter(({ spec }) => movingCopyOf(spec));
   if (isWithinNode(state)) await unseal(state);
-  else if (!isInCluster(state, destination)) {
+  else if (volumes.length > 0 && !isInCluster(state, destination)) {
     const failure = `${destination} was deleted after the switch; what ${source} had not yet wiped is left there`;
-    return { ...enter('Failed', { failure }), writes: volumes.map((volume) => putObject(withCopies(volume, []))) };
+    return { ...enter('Failed', { failure }), writes: volumes.map(withoutMovingCopy).map(putObject) };
   } else if (volumes.some(({ status }) => status?.data?.state !== 'Ready')) {
     return waiting(`no more is wiped on ${source} until the data on ${destination} is Ready`);
   }

@@ -3,6 +3,7 @@ import { holderOf, type StorageIndex } from '../../../../libs/decisions/placemen
 import { isFinal, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { claimKeysOf, isEphemeral } from '../../../../libs/model/volumes/claims.ts';
+import { replicasOf } from '../../../../libs/model/volumes/copies.ts';
 import type { StorageView } from '../storage-plan.ts';
 
 /** Volumes that have to move together, and the pods that tie them to one node. */
@@ -18,6 +19,13 @@ export interface MoveBlocker {
   /** Waiting will not help. */
   readonly needsForce?: boolean;
 }
+
+/** What its user calls it. */
+export const nameOf = (volume: PersistentVolume): string =>
+  (volume.status?.phase === 'Bound' && volume.spec?.claimRef?.name) || metaOf(volume).name;
+
+export const describeFailedOver = (volume: PersistentVolume): string =>
+  `${nameOf(volume)} has failed over to ${volume.spec?.allocation?.node}`;
 
 /** False of a volume that is deleted with its pod, or is being deleted already. */
 export function outlivesPods(volume: PersistentVolume, storageIndex: StorageIndex): boolean {
@@ -71,7 +79,8 @@ export function blockerOf({ volumes, pods }: MoveGroup, force: boolean): MoveBlo
     const name = spec?.claimRef?.name ?? metadata?.name;
     const { state = 'Preparing', message } = status?.data ?? {};
     if (spec?.origin?.readOnly) return { blocker: `${name} is a mounted snapshot, which cannot move` };
-    if (state !== 'Ready') return { blocker: `${name} is ${state}${message ? `: ${message}` : ''}` };
+    const remedy = replicasOf(spec).length > 0 && state !== 'Preparing' ? '; see "berth volume failover"' : '';
+    if (state !== 'Ready') return { blocker: `${name} is ${state}${message ? `: ${message}` : ''}${remedy}` };
   }
   const daemon = pods.find(isDaemon);
   if (daemon) return { blocker: `${daemon.metadata.name} belongs to a DaemonSet, and so to its node` };

@@ -76,6 +76,16 @@ export function storedVolume({ context }: MoveState, { name, uid }: MovedVolume)
 
 export const volumesOf = (state: MoveState): PersistentVolume[] =>
   state.status.volumes.flatMap((each) => storedVolume(state, each) ?? []);
+/** The first of its volumes that a failover has taken from where the move left it, after so many switches. */
+export function failedOver(state: MoveState, switches: 0 | 1): PersistentVolume | undefined {
+  return state.status.volumes
+    .flatMap((each) => {
+      const volume = storedVolume(state, each);
+      return volume?.spec && volume.spec.dataGeneration > each.dataGeneration + switches ? volume : [];
+    })
+    .at(0);
+}
+
 export const podsOf = (state: MoveState): PodRecord[] => podsUsing(volumesOf(state), state.context.view);
 export const podsOnSource = (state: MoveState): PodRecord[] =>
   podsOf(state).filter(({ node }) => node === state.status.source);

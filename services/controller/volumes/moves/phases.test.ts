@@ -1,7 +1,12 @@
 import { create, fromBinary } from '@bufbuild/protobuf';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
+import { FailoverSchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { replicasOf, withDiscarded } from '../../../../libs/model/volumes/copies.ts';
+import { promoted, withFence } from '../../../../libs/model/volumes/failover.ts';
+import { replicated } from '../replicas/replicas.fixture.ts';
 import { PHASES } from './phases.ts';
+import { switched } from './switch.ts';
 
 /** One step of a move from `old` to `new` that has switched. `nodes` has the Ready condition of each that exists. */
 async function stepIn(phase: string, nodes: Record<string, string>, { state = 'Ready', cancel = false } = {}) {
@@ -70,4 +75,44 @@ test('a refused group releases what it had reserved and chooses again, but not f
   expect(writes.map(({ value }) => fromBinary(kinds.PersistentVolume.schema, value).spec.copies)).toEqual([[]]);
   for (let refusals = 2; refusals < 5; refusals++) expect((await reserve()).status.phase).toBe('Pending');
   expect((await reserve()).status).toEqual({ phase: 'Undoing', failure: 'new is full' });
+});
+
+describe('a move by replica', () => {
+  const before = replicated('a', ['n2', 'n3']);
+  const after = switched(before, 'n2');
+  const takenTo = (volume, from: string, to: string) => promoted(volume, create(FailoverSchema, { from, to }));
+
+  async function step(phase: string, volume, nodes = ['n1', 'n2', 'n3']) {
+    const volumes = [{ name: 'pv-a', uid: 'volume-a', dataGeneration: 1 }];
+    const move = create(kinds.VolumeMove.schema, { status: { phase, source: 'n1', destination: 'n2', volumes } });
+    const items = new Map(nodes.map((name) => [name, { status: { transfer: {} } }]));
+    const steps = [];
+    const context = {
+      informer: () => ({ items, catchUp() {} }),
+      view: { storageIndex: { volumes: new Map([['pv-a', volume]]) }, usersOf: () => [] },
+      runStep: (node, { handler }) => steps.push(`${handler} ${node}`),
+    };
+    const { status, writes = [] } = await PHASES.get(phase)({ move, status: move.status, memory: {}, context });
+    return [status.phase ?? phase, status.failure, ...steps, writes.length > 0 && 'writes'].filter(Boolean).join(': ');
+  }
+
+  test('leaves the old primary copy as a replica under a new id', () => {
+    const [former, third] = replicasOf(after.spec);
+    expect(after.spec).toMatchObject({ allocation: { node: 'n2' }, dataGeneration: 2, secondCopy: undefined });
+    expect([former.allocation.node, former.generation, third]).toEqual(['n1', 1, replicasOf(before.spec)[1]]);
+    expect(former.id).not.toBe('a@n2');
+  });
+
+  test.each([
+    ['Verifying', withFence(before, { id: 'f' }), undefined, /^Verifying$/],
+    ['Verifying', takenTo(before, 'n1', 'n3'), undefined, /^Undoing: a has failed over to n3$/],
+    ['Copying', withDiscarded(before, ['n2']), undefined, /^Undoing: .*discarded$/],
+    ['Undoing', before, undefined, /^Cancelled: volume.unseal n1$/],
+    ['Undoing', takenTo(before, 'n1', 'n3'), undefined, /^Cancelled$/],
+    ['Starting', takenTo(after, 'n2', 'n1'), undefined, /^Failed: a has failed over to n1$/],
+    ['Starting', after, ['n1', 'n3'], /^Failed: .*"berth volume failover a --node-is-gone"/],
+    ['Freeing', after, undefined, /^Succeeded$/],
+  ])('in %s wipes nothing, and gives way to a failover: %#', async (phase, volume, nodes, expected) => {
+    expect(await step(phase, volume, nodes)).toMatch(expected);
+  });
 });

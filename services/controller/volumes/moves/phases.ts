@@ -5,37 +5,44 @@
 import { create } from '@bufbuild/protobuf';
 import { MovedVolumeSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import { deletePod } from '../../../../libs/model/pods/pod-operations.ts';
-import { isTerminating } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { putObject } from '../../../../libs/model/resources/object-operations.ts';
-import { findCopy } from '../../../../libs/model/volumes/copies.ts';
+import { copiesOf, copyOn, findCopy } from '../../../../libs/model/volumes/copies.ts';
 import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
+import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
 import { canEnterPool, DRAIN_ANNOTATION } from '../../../../libs/model/volumes/moves.ts';
-import { isHealthy } from '../../disruption/budget-controller.ts';
+import { isReplicated } from '../../../../libs/model/volumes/replication.ts';
 import { copy, verify } from './copy-passes.ts';
 import { chooseFor } from './destination-client.ts';
 import { dropCopies, free, undo } from './free-copies.ts';
-import { blockerOf, groupOf, outlivesPods } from './move-group.ts';
+import { blockerOf, describeFailedOver, groupOf, type MoveGroup, outlivesPods } from './move-group.ts';
 import {
   enter,
+  failedOver,
   isInCluster,
-  isNodeSilent,
   type MoveState,
   movesUnderWay,
   orderFor,
   type PhaseResult,
-  podsOf,
   podsOnSource,
   volumesOf,
   waiting,
 } from './move-state.ts';
-import { switchedBack } from './switch.ts';
+import { start } from './starting.ts';
 
-/** How long to wait for a stopped pod's replacement. None comes if its workload has been scaled down meanwhile. */
-const REPLACEMENT_WAIT_MS = 10_000;
 /** A refusal whose cause the choice cannot see would otherwise repeat for ever. */
 const REFUSALS_MAX = 5;
+
+/** What a move waits for before it chooses, since it would be refused now and need not be in a moment. */
+function delayOf({ volumes }: MoveGroup, wanted: string | undefined): string | undefined {
+  if (volumes.some(fenceOf)) return 'a failover has begun';
+  const inTheWay = volumes.flatMap(({ spec }) =>
+    copiesOf(spec).filter(
+      ({ role, allocation }) => role === 'Discarded' && (!isReplicated(spec) || allocation?.node === wanted),
+    ),
+  );
+  return inTheWay[0] && `waiting for ${inTheWay[0].allocation?.node} to wipe a replica`;
+}
 
 async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   const { volumeName = '', node: wanted, force = false } = move.spec ?? {};
@@ -53,6 +60,8 @@ async function choose({ move, context }: MoveState): Promise<PhaseResult> {
     return isShared || (status?.source === group.node && !['Starting', 'Freeing', 'Undoing'].includes(status.phase));
   });
   if (ahead) return waiting(`waiting for the move ${metaOf(ahead).name}`);
+  const delay = delayOf(group, wanted);
+  if (delay) return waiting(delay);
   const entersPool = wanted === group.node && canEnterPool(volume);
   const plan =
     blockerOf(group, force) ?? (entersPool ? { destination: wanted } : await chooseFor(context, group, wanted));
@@ -87,6 +96,7 @@ async function reserve(state: MoveState): Promise<PhaseResult> {
     const failure = await context.allocate({ case: 'copyVolume', value: { key: name, node: status.destination } });
     if (failure) return afterRefusal(state, failure);
   }
+  await context.informer(kinds.PersistentVolume).catchUp();
   return enter('Copying');
 }
 
@@ -103,40 +113,25 @@ async function stop(state: MoveState): Promise<PhaseResult> {
   return { status: { message: `waiting for ${names} to exit` }, writes: holders.flatMap((pod) => deletePod(pod)) };
 }
 
-/** Switching back loses what was written on the destination. So it takes a cancellation after that node's deletion. */
-function afterLosingDestination(state: MoveState): PhaseResult {
-  const { source, destination } = state.status;
-  if (!isInCluster(state, source)) return enter('Freeing');
-  if (state.move.spec?.cancel)
-    return { ...enter('Undoing'), writes: volumesOf(state).map(switchedBack).map(putObject) };
-  return waiting(`${destination} has been deleted; "berth volume cancel" goes back to the copy on ${source}`);
-}
-
-function start(state: MoveState): PhaseResult {
-  const { move, status, memory } = state;
-  if (!isInCluster(state, status.destination)) return afterLosingDestination(state);
-  if (move.spec?.cancel) return { clearsCancel: true };
-  memory.switchedAtMs ??= performance.now();
-  // A replacement that was bound to the source before the switch can never start there.
-  const stranded = podsOnSource(state).filter((pod) => !isTerminating(pod));
-  if (stranded.length > 0) return { writes: stranded.flatMap((pod) => deletePod(pod)) };
-  const unready = volumesOf(state).find((volume) => volume.status?.data?.state !== 'Ready');
-  if (unready) return waiting(unready.status?.data?.message || `waiting for ${status.destination} to take it over`);
-  const pods = podsOf(state);
-  const unhealthy = pods.find((pod) => !isHealthy(pod));
-  if (unhealthy) return waiting(`the copy on ${status.source} is kept until ${unhealthy.metadata.name} is ready`);
-  // Freeing cannot be undone, so it does not begin while the source could not wipe anything.
-  if (isNodeSilent(state, status.source)) return waiting(`${status.source} is silent, so its copy cannot be wiped yet`);
-  const isExpected = status.stoppedPods > 0 && performance.now() - memory.switchedAtMs < REPLACEMENT_WAIT_MS;
-  return pods.length === 0 && isExpected ? waiting('waiting for its pod to be replaced') : enter('Freeing');
-}
-
 type Phase = (state: MoveState) => PhaseResult | Promise<PhaseResult>;
+
+/** Wraps a phase that fills the destination's copies. A replica may have been discarded as the move began. */
+function whileReserved(phase: Phase): Phase {
+  return whilePossible((state) => {
+    const { destination } = state.status;
+    const isReserved = volumesOf(state).every(({ spec }) => copyOn(spec, destination, 'Incoming', 'Replica'));
+    return isReserved ? phase(state) : enter('Undoing', { failure: `its copy on ${destination} has been discarded` });
+  });
+}
 
 /** Wraps a phase before the switch, and undoes the move once either node can no longer take part. */
 function whilePossible(phase: Phase): Phase {
   return (state) => {
     const { source, destination } = state.status;
+    const taken = failedOver(state, 0);
+    if (taken) return enter('Undoing', { failure: describeFailedOver(taken) });
+    // The fence may yet be lifted, and the move then goes on.
+    if (volumesOf(state).some(fenceOf)) return waiting('a failover has begun');
     const gone = [source, destination].find((node) => !isInCluster(state, node));
     if (gone) return enter('Undoing', { failure: `${gone} has left the cluster` });
     const inventories = state.context.informer(kinds.NodeLocalStorage).items;
@@ -151,9 +146,9 @@ function whilePossible(phase: Phase): Phase {
 export const PHASES = new Map<string, Phase>([
   ['Pending', choose],
   ['Reserving', whilePossible(reserve)],
-  ['Copying', whilePossible(copy)],
-  ['Stopping', whilePossible(stop)],
-  ['Verifying', whilePossible(verify)],
+  ['Copying', whileReserved(copy)],
+  ['Stopping', whileReserved(stop)],
+  ['Verifying', whileReserved(verify)],
   ['Starting', start],
   ['Freeing', free],
   ['Undoing', undo],

@@ -4,8 +4,8 @@ import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { controllerOf } from '../../../../libs/model/resources/metadata.ts';
 import { copyOn, replicasOf } from '../../../../libs/model/volumes/copies.ts';
 import { fenceWaitMs, needsLease } from '../../../../libs/model/volumes/replication.ts';
-import { isDaemon } from '../moves/move-group.ts';
-import { type Member, nameOf, type Replica, type ReplicaGroup, replicaOn } from './replica-group.ts';
+import { isDaemon, nameOf } from '../moves/move-group.ts';
+import { type Member, type Replica, type ReplicaGroup, replicaOn } from './replica-group.ts';
 
 /** A promotion writes each volume and its diverged one in a single transaction, which has a limit. */
 export const FAILOVER_VOLUMES_MAX = 50;
@@ -60,8 +60,9 @@ export const replicaNodesIn = (members: readonly Member[]): string[] => [
 ];
 
 /** How long the primary's leases take to run out. Undefined unless leases cover every one of the replicas. */
-export function leaseWaitMs({ members, isOfThisGeneration }: Candidate): number | undefined {
-  if (!isOfThisGeneration || !members.every(({ volume }) => needsLease(volume.spec))) return undefined;
+export function leaseWaitMs({ members, isOfThisGeneration }: Candidate, group: ReplicaGroup): number | undefined {
+  if (!isOfThisGeneration || !group.followsStore || !members.every(({ volume }) => needsLease(volume.spec)))
+    return undefined;
   const replications = members.flatMap(({ volume }) => volume.spec?.replication ?? []);
   return Math.max(...replications.map(fenceWaitMs));
 }

@@ -3,13 +3,16 @@
 import type { FailoverFence } from '../../../../gen/berth/v1/volume_pb.ts';
 import { fenceOf, predatesRestore } from '../../../../libs/model/volumes/failover.ts';
 import { isReplicated, needsLease } from '../../../../libs/model/volumes/replication.ts';
+import { nameOf } from '../moves/move-group.ts';
 import { type Candidate, candidateOn, leaseWaitMs, newestOf, replicaNodesIn, whyPodsStay } from './candidates.ts';
-import { type Member, nameOf, type ReplicaGroup, replicaOn } from './replica-group.ts';
+import { type Member, type ReplicaGroup, replicaOn } from './replica-group.ts';
 
 /** The share of a lease for which the primary must be silent before it is fenced. */
 const SILENT_SHARE = 0.4;
 /** How long a primary copy may stay Missing or Failed. Its node repairs most faults sooner. */
 const FAULT_MAX_MS = 60_000;
+/** How long a node that is up may take to obey a fence. */
+const OBEY_MAX_MS = 60_000;
 const POLL_MS = 250;
 
 export type FailoverStep =
@@ -50,6 +53,8 @@ function advanceFence(group: ReplicaGroup, fence: FailoverFence, epochStart: big
   if (predatesRestore(fence, epochStart)) return lift('it was begun before the store was restored');
   // A new leader has heard nothing yet, which says nothing of either node.
   if (members.some((member) => replicaOn(member, fence.node)?.isAwaited)) return waiting;
+  const target = group.nodeNamed(fence.node);
+  if (target.isReady && !target.isHeard) return waiting;
   const candidate = candidateOn(fence.node, members, group);
   if (typeof candidate === 'string') return lift(candidate);
   const isHeard = group.sinceOfferMs < silenceLimitMs(members) || !replicaMissesPrimary(group, members);
@@ -57,15 +62,15 @@ function advanceFence(group: ReplicaGroup, fence: FailoverFence, epochStart: big
     return lift(`${group.node} was heard from again`);
   }
   const fencedMs = Math.min(...candidate.replicas.map((each) => each.fencedMs ?? -1));
-  if (fencedMs < 0) return waiting;
-  const leftMs = (leaseWaitMs(candidate) ?? Infinity) - fencedMs;
+  if (fencedMs < 0) return group.unobeyedMs < OBEY_MAX_MS ? waiting : lift(`${fence.node} has not obeyed the fence`);
+  const leftMs = (leaseWaitMs(candidate, group) ?? Infinity) - fencedMs;
   const hasStopped = fence.nodeIsGone || (fence.requested && group.hasStoppedFor(fence.id));
   if (hasStopped || leftMs <= 0) return { action: 'promote', candidate };
-  if (leftMs !== Infinity || group.nodeNamed(group.node).isReady)
-    return { ...waiting, recheckMs: Math.min(leftMs, POLL_MS) };
+  const maySoonStop = group.nodeNamed(group.node).isReady && fencedMs < OBEY_MAX_MS;
+  if (leftMs !== Infinity || maySoonStop) return { ...waiting, recheckMs: Math.min(leftMs, POLL_MS) };
   return {
     action: 'wait',
-    message: `${group.node} has not said that it stopped writing; ${commandFor(group, members)}`,
+    message: `${group.node} has not said that it stopped writing; once it is off, add --node-is-gone to the failover`,
   };
 }
 
@@ -73,6 +78,7 @@ function automaticCandidate(node: string, members: readonly Member[], group: Rep
   const candidate = candidateOn(node, members, group);
   if (typeof candidate === 'string') return candidate;
   if (!candidate.isOfThisGeneration) return `the replica on ${node} is of an earlier primary copy`;
+  if (!group.followsStore) return `${group.node} has not reported since the store was restored`;
   const limitSeconds = Math.min(...members.map(({ volume }) => volume.spec?.replication?.maxCopyAgeSeconds ?? 0));
   if (candidate.ageMs > limitSeconds * 1000) return `the replica on ${node} is older than maxCopyAge, ${limitSeconds}s`;
   return whyPodsStay(group, node) ?? (group.nodeNamed(node).isCordoned ? `${node} is cordoned` : candidate);

@@ -4,8 +4,9 @@ import type { FailoverFence, PersistentVolume } from '../../../../gen/berth/v1/v
 import type { FailoverVolumeRequest } from '../../../../gen/berth/v1/volume_service_pb.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
+import { nameOf } from '../moves/move-group.ts';
 import { type Candidate, candidateOn, leaseWaitMs, newestOf, replicaNodesIn, whyPodsStay } from './candidates.ts';
-import { isPrimaryReady, type Member, nameOf, type ReplicaGroup, replicaOn } from './replica-group.ts';
+import { isPrimaryReady, type Member, type ReplicaGroup, replicaOn } from './replica-group.ts';
 
 export interface RequestedFailover {
   readonly candidate: Candidate;
@@ -60,7 +61,7 @@ export function planRequest(
   if (nodeIsGone || fence?.nodeIsGone) return plan;
   if (!fence && group.members.every((each) => isPrimaryReady(group, each))) return { ...plan, shouldMove: true };
   if (primary.isHeard) return plan;
-  const waitMs = leaseWaitMs(candidate);
+  const waitMs = leaseWaitMs(candidate, group);
   if (waitMs !== undefined)
     return { ...plan, waitMs: Math.max(0, waitMs - ((standing && candidate.replicas[0]?.fencedMs) ?? 0)) };
   const state = primary.exists ? 'is silent' : 'has been deleted';

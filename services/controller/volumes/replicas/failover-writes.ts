@@ -48,7 +48,9 @@ export function promoting(from: string, { node: to, members, ageMs }: Candidate,
   const pairs = members.map(({ volume }) => ({ volume, diverged: divergedVolumeOf(volume) }));
   const writes = pairs.flatMap(({ volume, diverged }) => {
     const failover = create(FailoverSchema, { from, to, ...times, divergedVolume: metaOf(diverged).name });
-    return [putObject(promoted(volume, failover)), putObject(diverged)];
+    // It is stored already if the old node reported it after a restore.
+    const added = view.storageIndex.volumes.has(failover.divergedVolume) ? [] : [diverged];
+    return [promoted(volume, failover), ...added].map(putObject);
   });
   const pods = podsUsing(
     members.map(({ volume }) => volume),
@@ -64,10 +66,10 @@ export function promoting(from: string, { node: to, members, ageMs }: Candidate,
 }
 
 /** The pods that are still bound to the node that a member failed over from. The fence has stopped them. */
-export function strandedPods({ node, members, isMoving }: ReplicaGroup, view: StorageView): PodRecord[] {
+export function strandedPods({ node, members }: ReplicaGroup, view: StorageView): PodRecord[] {
   const stranded = members.flatMap(({ volume }) => {
     const from = volume.status?.lastFailover?.from;
-    return from && from !== node && !isMoving ? podsUsing([volume], view).filter((pod) => pod.node === from) : [];
+    return from && from !== node ? podsUsing([volume], view).filter((pod) => pod.node === from) : [];
   });
   return [...new Set(stranded)];
 }

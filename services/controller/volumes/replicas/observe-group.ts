@@ -13,6 +13,7 @@ import { claimedBy, outlivesPods, podsUsing } from '../moves/move-group.ts';
 import type { StorageContext } from '../storage-context.ts';
 import type { GroupNode, Member, Replica, ReplicaGroup } from './replica-group.ts';
 import { replicaStateOf } from './replica-state.ts';
+import type { ReportedNodes } from './reported-nodes.ts';
 import { hasStoppedFor, reportOn } from './reports.ts';
 
 export interface ReplicaContext extends StorageContext {
@@ -21,6 +22,7 @@ export interface ReplicaContext extends StorageContext {
   readonly term: bigint;
   /** The first revision after the last restore, or 0. */
   readonly epochStart: bigint;
+  readonly reported: ReportedNodes;
 }
 
 /** What the leader keeps in memory about a group. Losing it makes every wait begin again. */
@@ -92,17 +94,24 @@ export function observeGroup(
     const replicas = replicasOf(volume.spec).map((copy) => observeReplica(volume, copy));
     return { volume, replicas, faultMs: hasFault ? heldMs(`fault ${metaOf(volume).uid}`) : 0 };
   });
+  const fence = volumes.map(fenceOf).find(Boolean);
+  const isObeyed = members.every(
+    ({ volume, replicas }) => !fenceOf(volume) || replicas.some(({ fencedMs }) => fencedMs !== undefined),
+  );
+  const unobeyedMs = isObeyed ? 0 : heldMs(`unobeyed ${fence?.id}`);
   memory.sinceMs = holding;
   const pods = podsUsing(volumes, view);
   const claimed = new Set(pods.flatMap((pod) => claimedBy(pod, view.storageIndex)));
   const moves = context.informer(kinds.VolumeMove);
   return {
     node: primary,
+    followsStore: context.reported.has(primary),
     sinceOfferMs: nowMs - (offers.get(primary)?.receivedAtMs ?? -Infinity),
     members,
     pods,
     podVolumes: [...claimed].filter((volume) => outlivesPods(volume, view.storageIndex)),
     isMoving: volumes.some((volume) => movesTaking(moves, metaOf(volume).uid).length > 0),
+    unobeyedMs,
     nodeNamed: (name) => describeNode(context, name),
     hasStoppedFor: (fence) => hasStoppedFor(offers, primary, fence),
   };

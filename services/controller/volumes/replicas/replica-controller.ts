@@ -21,6 +21,7 @@ import { type GroupMemory, observeGroup, type ReplicaContext } from './observe-g
 import type { ReplicaGroup, VolumeEvent } from './replica-group.ts';
 import { scrubEvents } from './replica-status.ts';
 import { groupKeyOf } from './replication-spec.ts';
+import { trackReportedNodes } from './reported-nodes.ts';
 import { freeSpentCopies, noteWipingWait } from './spent-copies.ts';
 import { concernsReplicas, watchGroups } from './triggers.ts';
 
@@ -36,8 +37,8 @@ const namesInGroup = defineIndex((volume: PersistentVolume) => [groupKeyOf(volum
 const isWiping = ({ status }: PersistentVolume): boolean => status?.phase === 'Wiping';
 
 /** Keeps each group of volumes' replicas as asked, and fails it over. Only pod-source commits a replica's space. */
-export function startReplicaController(term: Term, given: Omit<ReplicaContext, 'term'>): BeginFailover {
-  const context: ReplicaContext = { ...given, term: term.id };
+export function startReplicaController(term: Term, given: Omit<ReplicaContext, 'term' | 'reported'>): BeginFailover {
+  const context: ReplicaContext = { ...given, term: term.id, reported: trackReportedNodes(given, given.epochStart) };
   const { storageIndex } = context.view;
   const volumes = context.informer(kinds.PersistentVolume);
   const log = term.log.child({ controller: NAME });
@@ -72,6 +73,7 @@ export function startReplicaController(term: Term, given: Omit<ReplicaContext, '
   }
 
   async function reconcile(key: string): Promise<void> {
+    await context.reported.refresh(volumesIn(key)[0]?.spec?.allocation?.node ?? '');
     const freed = volumesIn(key).map((volume) => freeSpentCopies(context, volume));
     if (freed.some((writes) => writes.length > 0)) return apply({ transactions: freed });
     const wiping = volumesIn(key).filter(isWiping);

@@ -3,7 +3,6 @@
 import type { ReplicaReport } from '../../../../gen/berth/internal/v1/replication_pb.ts';
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
-import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { ControllerEvent } from '../../context.ts';
 import type { ReplicaState } from './replica-state.ts';
 
@@ -46,6 +45,8 @@ export interface ReplicaGroup {
   readonly node: string;
   /** Since that node's last offer, or Infinity if this process has had none. */
   readonly sinceOfferMs: number;
+  /** False after a restore, until that node has reported. Its lease may rest on replicas that the store does not know. */
+  readonly followsStore: boolean;
   readonly members: readonly Member[];
   /** Placed or not, but not ended. */
   readonly pods: readonly PodRecord[];
@@ -53,6 +54,8 @@ export interface ReplicaGroup {
   readonly podVolumes: readonly PersistentVolume[];
   /** A move is under way, which may be filling one of the replicas. */
   readonly isMoving: boolean;
+  /** How long a fence has stood without its replica's node saying that it obeys. */
+  readonly unobeyedMs: number;
   nodeNamed(name: string): GroupNode;
   hasStoppedFor(fence: string): boolean;
 }
@@ -63,10 +66,6 @@ export interface VolumeEvent extends ControllerEvent {
 
 export const replicaOn = ({ replicas }: Member, node: string): Replica | undefined =>
   replicas.find((each) => each.node === node);
-
-/** What its user calls it. */
-export const nameOf = (volume: PersistentVolume): string =>
-  (volume.status?.phase === 'Bound' && volume.spec?.claimRef?.name) || metaOf(volume).name;
 
 export const isPrimaryReady = ({ node, nodeNamed }: ReplicaGroup, { volume }: Member): boolean =>
   nodeNamed(node).isHeard && volume.status?.data?.state === 'Ready';

@@ -7,9 +7,8 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../../../libs/model/volumes/copies.ts';
 import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
 import { replicationFor } from '../../../../libs/model/volumes/replication.ts';
-import { groupOf, outlivesPods, podsUsing } from '../moves/move-group.ts';
+import { groupOf, nameOf, outlivesPods, podsUsing } from '../moves/move-group.ts';
 import type { StorageView } from '../storage-plan.ts';
-import { nameOf } from './replica-group.ts';
 
 /** The key under which the volumes of one group are reconciled together. */
 export function groupKeyOf(volume: PersistentVolume): string {
