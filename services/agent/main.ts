@@ -83,6 +83,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const sendOffer = createOfferSender(sender);
   const offerChanged = createWakeup();
   network.onChange(offerChanged.notify);
+  disks.replicas.onChange(offerChanged.notify);
 
   async function heartbeats(signal: AbortSignal): Promise<void> {
     await joined().catch((refusal) => {
@@ -92,7 +93,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
     // The cluster takes a node that says nothing of the pod network to lack it, and publishes every pod's ports for it.
     if (network.describe().status === undefined) await offerChanged.wait(signal, FIRST_ROUTES_WAIT_MS);
     while (!signal.aborted) {
-      sendOffer(describeNode(node, disks.inventory()), snapshots.applied());
+      sendOffer(describeNode(node, disks.inventory()), snapshots.applied(), disks.replicas.report());
       offered.resolve();
       await offerChanged.wait(signal, settings.heartbeat);
     }

@@ -4,7 +4,7 @@ import type { BackupOrder, BackupReportSchema, MoveOrder } from '../../../gen/be
 import type { DataState, PersistentVolume, TransferEndpoint, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
-import { type CopyRole, findCopy } from '../../../libs/model/volumes/copies.ts';
+import { type CopyRole, copyOn } from '../../../libs/model/volumes/copies.ts';
 import type { Copies } from './copies/copies.ts';
 import type { CopyRecord } from './copies/records.ts';
 import type { VolumeLeases } from './lease/volume-leases.ts';
@@ -60,7 +60,7 @@ export function volumeOfOrder(
   ...roles: ['Primary'] | CopyRole[]
 ): PersistentVolume {
   const volume = wanted().volumes.get(order.volume);
-  const copy = roles[0] === 'Primary' ? volume?.spec : findCopy(volume?.spec, ...(roles as CopyRole[]));
+  const copy = roles[0] === 'Primary' ? volume?.spec : copyOn(volume?.spec, node, ...(roles as CopyRole[]));
   if (copy?.allocation?.node === node && volume?.spec?.dataGeneration === order.generation) return volume;
   throw new BerthError('Aborted', 'the node has not heard of this yet');
 }

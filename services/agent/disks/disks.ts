@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { create, equals } from '@bufbuild/protobuf';
 import { type DataReport, DataReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
@@ -22,6 +23,7 @@ import type { PodRuns, VolumeLeases } from './lease/volume-leases.ts';
 import { createOutgoing, type OutgoingTransfers } from './moves/outgoing.ts';
 import { reconcileVolume } from './reconcile.ts';
 import { takesWrites } from './repair.ts';
+import { openReplicas, type Replicas } from './replicas/replicas.ts';
 import type { DiskSettings } from './settings.ts';
 import { rsyncProblem } from './transfer/files/rsync.ts';
 import { openPeers } from './transfer/network/peers.ts';
@@ -60,6 +62,7 @@ export interface AcquiredVolume {
 export interface Disks {
   readonly context: DiskContext;
   readonly outgoing: OutgoingTransfers;
+  readonly replicas: Replicas;
   /** For the node's offers. */
   inventory(): NodeDisks;
   rediscover(): Promise<void>;
@@ -119,6 +122,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
   };
   const { podCgroup } = settings;
   const leases: VolumeLeases = await openLeases(context, { folder, api, podCgroup, pods: options.pods });
+  const replicas = await openReplicas(context, join(folder, 'disks'), settings);
   let inventory = await discover(context);
 
   function stateAfter(id: string, error: unknown): DataState {
@@ -137,6 +141,10 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     const object = volume?.spec?.allocation?.node === node ? volume : snapshot;
     if (object === undefined) {
       states.delete(id);
+      await replicas.reconcileOther(id).then(
+        () => failures.delete(id),
+        (error) => stateAfter(id, error),
+      );
       // Data that the PodSnapshot leaves out is kept. Only the record of a wiped copy is dropped.
       if (volume === undefined && records.get(id)?.stage === 'wiped') await records.forget(id);
       return;
@@ -144,7 +152,9 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     if (!(await leases.resume(id))) return;
     const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
     const mayRepair = volume?.status?.data?.state === 'Failed' || (failures.get(id) ?? 0) >= REPORTS_BEFORE_REPAIR;
-    const work = isVolume ? reconcileVolume(context, object, mayRepair) : reconcileSnapshot(context, object);
+    const work = isVolume
+      ? replicas.preparePrimary(object).then(() => reconcileVolume(context, object, mayRepair))
+      : reconcileSnapshot(context, object);
     const data = await work.catch((error) => stateAfter(id, error));
     if (data.state === 'Ready' || data.state === 'Wiped') failures.delete(id);
     if (data.state === 'Ready' && data.message && isInUse) awaitingIdle.add(id);
@@ -187,7 +197,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     while (true) {
       await sleep(settings.volumeRefresh, scope.signal);
       if (scope.signal.aborted) return;
-      for (const id of states.keys()) queue.add(id);
+      for (const id of [...states.keys(), ...replicas.volumes()]) queue.add(id);
       await rediscover();
     }
   }
@@ -213,6 +223,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
   return {
     context,
     outgoing,
+    replicas,
     inventory: () => inventory,
     rediscover,
     acquire,
@@ -226,6 +237,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
         peers: new Map(Object.entries(peers)),
       };
       leases.follow();
+      replicas.follow();
       const now = versionsOf(wanted);
       for (const [id, version] of now) if (before.get(id) !== version) queue.add(id);
       for (const id of [...before.keys(), ...records.all().map((each) => each.id)]) if (!now.has(id)) queue.add(id);
@@ -233,7 +245,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     async close() {
       scope.abort();
       // A long wipe or copy is safe to cut short, and is done again.
-      await settlesWithin(CLOSE_WAIT_MS, running);
+      await settlesWithin(CLOSE_WAIT_MS, Promise.all([running, replicas.close()]));
     },
   };
 }

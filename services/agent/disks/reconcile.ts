@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { type DataState, DataStateSchema, type PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
 import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import { copiesOf } from '../../../libs/model/volumes/copies.ts';
+import { copyOn, movingCopyOf } from '../../../libs/model/volumes/copies.ts';
 import { ENDED_MOVE_ANNOTATION } from '../../../libs/model/volumes/moves.ts';
 import type { DiskContext } from './context.ts';
 import { placeOfVolume } from './copies/copies.ts';
@@ -39,7 +39,8 @@ async function currentCopy(context: DiskContext, volume: PersistentVolume, place
   const { records } = context.copies;
   const generation = volume.spec?.dataGeneration ?? 0;
   const record = records.get(place.id);
-  if (!volume.status?.provisioned && (!record || record.stage === 'making')) return provision(context, volume, place);
+  const isNew = !volume.status?.provisioned && !volume.spec?.divergedFrom;
+  if (isNew && (!record || record.stage === 'making')) return provision(context, volume, place);
   if (record === undefined) return adopt(context, place, generation);
   if (record.generation !== generation)
     notFound(`the copy here is of generation ${record.generation}, not ${generation}`);
@@ -78,7 +79,8 @@ export async function reconcileVolume(
   const warn = (err: unknown): void => context.log.warn({ err, volume: record.id }, 'leftover files not removed');
   if (takesWrites(record)) await dropUnfinishedImport(attached.path).catch(warn);
   const driver = copies.driverOf(record);
-  if (copiesOf(volume.spec).length === 0) await driver.untrack?.(record).catch(warn);
+  if (!copyOn(volume.spec, context.node, 'Clone') && !movingCopyOf(volume.spec))
+    await driver.untrack?.(record).catch(warn);
   // On a full disk the volume stays sparse, and the next reconcile tries again.
   await driver.keepAllocated?.(record).catch(() => {});
   if (record.bytes >= place.bytes || record.move) return ready(attached, record.bytes);

@@ -31,6 +31,8 @@ export async function repair(context: DiskContext, record: CopyRecord, fault: Be
     if (!record.isUnchecked) await records.save({ ...record, isUnchecked: true }).catch(() => {});
     context.restartUsers(record.id, `its volume failed: ${fault.message}`);
     await driver.remounting?.detach(record);
+    // The check writes to the image itself, which no loop device counts.
+    copies.captures.forget(record.id);
     const device = await driver.deviceOf(record);
     if (device && !record.block) await copies.fileSystems.repair(record, device);
     const checked = { ...record, isUnchecked: undefined };

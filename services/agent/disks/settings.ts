@@ -2,6 +2,7 @@ import { isAbsolute, resolve } from 'node:path';
 import { invalid } from '../../../libs/basics/errors/berth-error.ts';
 import {
   choiceSetting,
+  durationSetting,
   listSetting,
   portSetting,
   type Setting,
@@ -24,6 +25,12 @@ export function refuseValue(text: string, expected: string): never {
 function listOf<Item>(description: string, placeholder: string, parse: (text: string) => Item): Setting<Item[]> {
   const list = listSetting(description, placeholder);
   return { ...list, parse: (text) => [...new Set(list.parse(text))].map(parse) };
+}
+
+function rateSetting(description: string, fallback: string): Setting<number> {
+  const parse = (text: string): number =>
+    parseQuantity(text) >= 0 ? parseQuantity(text) : refuseValue(text, 'a size such as 100Mi');
+  return { description, placeholder: 'size', fallback, parse };
 }
 
 function parseDirectory(text: string): ListedDirectory {
@@ -50,6 +57,8 @@ export const diskSettings = {
   ),
   volumeDevice: listOf('a blank disk, for one volume', '/dev/disk/by-id/…', parseDeviceName),
   volumeImages: choiceSetting('whether Directory volumes are image files of a fixed size', ['auto', 'off']),
+  rebuildBandwidth: rateSetting('the most bytes a second for building replicas, in all; 0 for no cap', '100Mi'),
+  scrubInterval: durationSetting('how often each replica is compared with its primary copy; 0 for never', '7d'),
   transferPort: portSetting("where other agents reach this one for volumes' data; 0 takes a free port", 0),
 };
 

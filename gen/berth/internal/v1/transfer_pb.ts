@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/transfer.proto.
  */
 export const file_berth_internal_v1_transfer: GenFile = /*@__PURE__*/
-  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS90cmFuc2Zlci5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiKQoXRGVzY3JpYmVUcmFuc2ZlclJlcXVlc3QSDgoGdm9sdW1lGAEgASgJIpMBChhEZXNjcmliZVRyYW5zZmVyUmVzcG9uc2USEgoKc291cmNlX3VpZBgBIAEoCRIuCgZzb3VyY2UYAiABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5UcmFuc2ZlckVuZBIzCgtkZXN0aW5hdGlvbhgDIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlRyYW5zZmVyRW5kIkkKC1RyYW5zZmVyRW5kEgwKBG5vZGUYASABKAkSLAoIZW5kcG9pbnQYAiABKAsyGi5iZXJ0aC52MS5UcmFuc2ZlckVuZHBvaW50ImYKC1B1bGxSZXF1ZXN0EhAKBnZvbHVtZRgBIAEoCUgAEg4KBGRhdGEYAiABKAxIABIsCgRwZWVyGAMgASgLMhwuYmVydGguaW50ZXJuYWwudjEuUGVlclJvdXRlSABCBwoFZXZlbnQiKQoJUGVlclJvdXRlEgwKBG5vZGUYASABKAkSDgoGdm9sdW1lGAIgASgJIhwKDFB1bGxSZXNwb25zZRIMCgRkYXRhGAEgASgMItEBCghEaXNrVGFzaxILCgN1aWQYASABKAkSLgoEd29yaxgCIAEoDjIgLmJlcnRoLmludGVybmFsLnYxLkRpc2tUYXNrLldvcmsSOQoMbGlzdF9iYWNrdXBzGAMgASgLMiMuYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUFjY2VzcyJNCgRXb3JrEhQKEFdPUktfVU5TUEVDSUZJRUQQABINCglXT1JLX1BVTEwQARIPCgtXT1JLX0VYUE9SVBACEg8KC1dPUktfSU1QT1JUEAMioAQKBUZyYW1lEjwKBXJlbmV3GB4gASgLMisuYmVydGguaW50ZXJuYWwudjEuUmVuZXdWb2x1bWVMZWFzZXNSZXF1ZXN0SAASPwoHcmVuZXdlZBgfIAEoCzIsLmJlcnRoLmludGVybmFsLnYxLlJlbmV3Vm9sdW1lTGVhc2VzUmVzcG9uc2VIABIpCgVoZWxsbxgBIAEoCzIYLmJlcnRoLmludGVybmFsLnYxLkhlbGxvSAASLQoHd2VsY29tZRgCIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLldlbGNvbWVIABIvCgVvZmZlchgDIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlNvdXJjZU9mZmVySAASLQoFYmVnaW4YBCABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5CZWdpblBhc3NIABItCgdjaGFuZ2VzGAUgASgLMhouYmVydGguaW50ZXJuYWwudjEuQ2hhbmdlc0gAEi0KBHJlYWQYBiABKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5SZWFkQmxvY2tzSAASJwoEZGF0YRgHIAEoCzIXLmJlcnRoLmludGVybmFsLnYxLlNwYW5IABINCgNlbmQYCCABKAhIABIQCgZmaW5pc2gYCSABKAhIABItCgdmYWlsdXJlGAogASgLMhouYmVydGguaW50ZXJuYWwudjEuRmFpbHVyZUgAQgcKBWV2ZW50IigKB0ZhaWx1cmUSDAoEY29kZRgBIAEoBRIPCgdtZXNzYWdlGAIgASgJIm4KBUhlbGxvEg4KBnZvbHVtZRgBIAEoCRISCgpzb3VyY2VfdWlkGAIgASgJEhEKCWNhbGxfYmFjaxgDIAEoCBIMCgRub2RlGAQgASgJEg8KB3B1cnBvc2UYBSABKAkSDwoHY2FsbF9pZBgGIAEoCSIeCgdXZWxjb21lEhMKC2NhbGxlZF9iYWNrGAEgASgIInoKC1NvdXJjZU9mZmVyEhMKC2RldmljZV90eXBlGAEgASgJEg0KBWJ5dGVzGAIgASgBEhYKDnRyYWNrc19leHRlbnRzGAMgASgIEhUKDXJzeW5jX3Byb2JsZW0YBCABKAkSCwoDdWlkGAUgASgNEgsKA2dpZBgGIAEoDSLrAQoJQmVnaW5QYXNzEjMKBm1ldGhvZBgBIAEoDjIjLmJlcnRoLmludGVybmFsLnYxLkJlZ2luUGFzcy5NZXRob2QSDQoFc2luY2UYAiABKAkSDQoFZW1wdHkYAyABKAgSEQoJc2VhbGVkX2J5GAQgASgJEhgKEGJ5dGVzX3Blcl9zZWNvbmQYBSABKAESFwoPbGlzdHNfcmVhZF9vbmx5GAYgASgIIkUKBk1ldGhvZBIWChJNRVRIT0RfVU5TUEVDSUZJRUQQABIRCg1NRVRIT0RfQkxPQ0tTEAESEAoMTUVUSE9EX0ZJTEVTEAIiJgoEU3BhbhIOCgZvZmZzZXQYASABKAESDgoGbGVuZ3RoGAIgASgBItUBCgdDaGFuZ2VzEiYKBXNwYW5zGAEgAygLMhcuYmVydGguaW50ZXJuYWwudjEuU3BhbhINCgVwYXRocxgCIAMoCRIRCglyZWFkX29ubHkYCSADKAkSDAoEbGFzdBgDIAEoCBIPCgd2ZXJzaW9uGAQgASgJEg8KB3Vua25vd24YBSABKAgSDQoFYnl0ZXMYBiABKAESEwoLZGV2aWNlX25vZGUYByABKAkSLAoGbGF0ZXN0GAggASgLMhwuYmVydGguaW50ZXJuYWwudjEuRGF0ZWRGaWxlIjAKCURhdGVkRmlsZRIMCgRwYXRoGAEgASgJEhUKDW10aW1lX3NlY29uZHMYAiABKAEiRAoKUmVhZEJsb2NrcxImCgVzcGFucxgBIAMoCzIXLmJlcnRoLmludGVybmFsLnYxLlNwYW4SDgoGaGFzaGVzGAIgAygMMssBCg9UcmFuc2ZlclNlcnZpY2USawoQRGVzY3JpYmVUcmFuc2ZlchIqLmJlcnRoLmludGVybmFsLnYxLkRlc2NyaWJlVHJhbnNmZXJSZXF1ZXN0GisuYmVydGguaW50ZXJuYWwudjEuRGVzY3JpYmVUcmFuc2ZlclJlc3BvbnNlEksKBFB1bGwSHi5iZXJ0aC5pbnRlcm5hbC52MS5QdWxsUmVxdWVzdBofLmJlcnRoLmludGVybmFsLnYxLlB1bGxSZXNwb25zZSgBMAFiBnByb3RvMw", [file_berth_internal_v1_backup_access, file_berth_internal_v1_volume_lease, file_berth_v1_volume]);
+  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS90cmFuc2Zlci5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiKQoXRGVzY3JpYmVUcmFuc2ZlclJlcXVlc3QSDgoGdm9sdW1lGAEgASgJIpMBChhEZXNjcmliZVRyYW5zZmVyUmVzcG9uc2USEgoKc291cmNlX3VpZBgBIAEoCRIuCgZzb3VyY2UYAiABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5UcmFuc2ZlckVuZBIzCgtkZXN0aW5hdGlvbhgDIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlRyYW5zZmVyRW5kIkkKC1RyYW5zZmVyRW5kEgwKBG5vZGUYASABKAkSLAoIZW5kcG9pbnQYAiABKAsyGi5iZXJ0aC52MS5UcmFuc2ZlckVuZHBvaW50ImYKC1B1bGxSZXF1ZXN0EhAKBnZvbHVtZRgBIAEoCUgAEg4KBGRhdGEYAiABKAxIABIsCgRwZWVyGAMgASgLMhwuYmVydGguaW50ZXJuYWwudjEuUGVlclJvdXRlSABCBwoFZXZlbnQiKQoJUGVlclJvdXRlEgwKBG5vZGUYASABKAkSDgoGdm9sdW1lGAIgASgJIhwKDFB1bGxSZXNwb25zZRIMCgRkYXRhGAEgASgMItEBCghEaXNrVGFzaxILCgN1aWQYASABKAkSLgoEd29yaxgCIAEoDjIgLmJlcnRoLmludGVybmFsLnYxLkRpc2tUYXNrLldvcmsSOQoMbGlzdF9iYWNrdXBzGAMgASgLMiMuYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUFjY2VzcyJNCgRXb3JrEhQKEFdPUktfVU5TUEVDSUZJRUQQABINCglXT1JLX1BVTEwQARIPCgtXT1JLX0VYUE9SVBACEg8KC1dPUktfSU1QT1JUEAMiswUKBUZyYW1lEjwKBXJlbmV3GB4gASgLMisuYmVydGguaW50ZXJuYWwudjEuUmVuZXdWb2x1bWVMZWFzZXNSZXF1ZXN0SAASPwoHcmVuZXdlZBgfIAEoCzIsLmJlcnRoLmludGVybmFsLnYxLlJlbmV3Vm9sdW1lTGVhc2VzUmVzcG9uc2VIABIpCgVoZWxsbxgBIAEoCzIYLmJlcnRoLmludGVybmFsLnYxLkhlbGxvSAASLQoHd2VsY29tZRgCIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLldlbGNvbWVIABIvCgVvZmZlchgDIAEoCzIeLmJlcnRoLmludGVybmFsLnYxLlNvdXJjZU9mZmVySAASLQoFYmVnaW4YBCABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5CZWdpblBhc3NIABItCgdjaGFuZ2VzGAUgASgLMhouYmVydGguaW50ZXJuYWwudjEuQ2hhbmdlc0gAEi0KBHJlYWQYBiABKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5SZWFkQmxvY2tzSAASJwoEZGF0YRgHIAEoCzIXLmJlcnRoLmludGVybmFsLnYxLlNwYW5IABINCgNlbmQYCCABKAhIABIQCgZmaW5pc2gYCSABKAhIABItCgdmYWlsdXJlGAogASgLMhouYmVydGguaW50ZXJuYWwudjEuRmFpbHVyZUgAEisKBmJsb2NrcxgUIAEoCzIZLmJlcnRoLmludGVybmFsLnYxLkJsb2Nrc0gAEjAKBXF1ZXJ5GBUgASgLMh8uYmVydGguaW50ZXJuYWwudjEuUmVwbGljYVF1ZXJ5SAASMgoGYW5zd2VyGBYgASgLMiAuYmVydGguaW50ZXJuYWwudjEuUmVwbGljYUFuc3dlckgAQgcKBWV2ZW50IigKB0ZhaWx1cmUSDAoEY29kZRgBIAEoBRIPCgdtZXNzYWdlGAIgASgJIm4KBUhlbGxvEg4KBnZvbHVtZRgBIAEoCRISCgpzb3VyY2VfdWlkGAIgASgJEhEKCWNhbGxfYmFjaxgDIAEoCBIMCgRub2RlGAQgASgJEg8KB3B1cnBvc2UYBSABKAkSDwoHY2FsbF9pZBgGIAEoCSIeCgdXZWxjb21lEhMKC2NhbGxlZF9iYWNrGAEgASgIInoKC1NvdXJjZU9mZmVyEhMKC2RldmljZV90eXBlGAEgASgJEg0KBWJ5dGVzGAIgASgBEhYKDnRyYWNrc19leHRlbnRzGAMgASgIEhUKDXJzeW5jX3Byb2JsZW0YBCABKAkSCwoDdWlkGAUgASgNEgsKA2dpZBgGIAEoDSLrAQoJQmVnaW5QYXNzEjMKBm1ldGhvZBgBIAEoDjIjLmJlcnRoLmludGVybmFsLnYxLkJlZ2luUGFzcy5NZXRob2QSDQoFc2luY2UYAiABKAkSDQoFZW1wdHkYAyABKAgSEQoJc2VhbGVkX2J5GAQgASgJEhgKEGJ5dGVzX3Blcl9zZWNvbmQYBSABKAESFwoPbGlzdHNfcmVhZF9vbmx5GAYgASgIIkUKBk1ldGhvZBIWChJNRVRIT0RfVU5TUEVDSUZJRUQQABIRCg1NRVRIT0RfQkxPQ0tTEAESEAoMTUVUSE9EX0ZJTEVTEAIiJgoEU3BhbhIOCgZvZmZzZXQYASABKAESDgoGbGVuZ3RoGAIgASgBItUBCgdDaGFuZ2VzEiYKBXNwYW5zGAEgAygLMhcuYmVydGguaW50ZXJuYWwudjEuU3BhbhINCgVwYXRocxgCIAMoCRIRCglyZWFkX29ubHkYCSADKAkSDAoEbGFzdBgDIAEoCBIPCgd2ZXJzaW9uGAQgASgJEg8KB3Vua25vd24YBSABKAgSDQoFYnl0ZXMYBiABKAESEwoLZGV2aWNlX25vZGUYByABKAkSLAoGbGF0ZXN0GAggASgLMhwuYmVydGguaW50ZXJuYWwudjEuRGF0ZWRGaWxlIjAKCURhdGVkRmlsZRIMCgRwYXRoGAEgASgJEhUKDW10aW1lX3NlY29uZHMYAiABKAEiqgEKClJlYWRCbG9ja3MSJgoFc3BhbnMYASADKAsyFy5iZXJ0aC5pbnRlcm5hbC52MS5TcGFuEg4KBmhhc2hlcxgCIAMoDBITCgtiYXRjaF9ieXRlcxgDIAEoDRItCgdyZXBsaWNhGAQgASgLMhwuYmVydGguaW50ZXJuYWwudjEuUmVwbGljYU9mEg8KB2lzX2J1bGsYBSABKAgSDwoHaG9sZF9tcxgGIAEoASI0CgZCbG9ja3MSDQoFY291bnQYASABKA0SDAoEc2VudBgCIAMoDRINCgV6ZXJvcxgDIAMoDSJsCglSZXBsaWNhT2YSDgoGdm9sdW1lGAEgASgJEgoKAmlkGAIgASgJEhIKCmdlbmVyYXRpb24YAyABKAUSDQoFc2luY2UYBCABKAkSDQoFd2hvbGUYBSABKAkSEQoJc2VhbGVkX2J5GAYgASgJIswBCgxSZXBsaWNhUXVlcnkSMgoEa2luZBgBIAEoDjIkLmJlcnRoLmludGVybmFsLnYxLlJlcGxpY2FRdWVyeS5LaW5kEi4KCHJlcGxpY2FzGAIgAygLMhwuYmVydGguaW50ZXJuYWwudjEuUmVwbGljYU9mIlgKBEtpbmQSFAoQS0lORF9VTlNQRUNJRklFRBAAEhAKDEtJTkRfQ0FQVFVSRRABEhYKEktJTkRfRlJFU0hfQ0FQVFVSRRACEhAKDEtJTkRfQ09ORklSTRADIlwKDVJlcGxpY2FBbnN3ZXISMAoHdm9sdW1lcxgBIAMoCzIfLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUFuc3dlchIZChFjYXB0dXJlZF9hZnRlcl9tcxgCIAEoASJ1CgxWb2x1bWVBbnN3ZXISKwoHZmFpbHVyZRgBIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLkZhaWx1cmUSDwoHaXNfc2FtZRgCIAEoCBIUCgx2b2x1bWVfYnl0ZXMYAyABKAESEQoJaXNfY29hcnNlGAQgASgIMssBCg9UcmFuc2ZlclNlcnZpY2USawoQRGVzY3JpYmVUcmFuc2ZlchIqLmJlcnRoLmludGVybmFsLnYxLkRlc2NyaWJlVHJhbnNmZXJSZXF1ZXN0GisuYmVydGguaW50ZXJuYWwudjEuRGVzY3JpYmVUcmFuc2ZlclJlc3BvbnNlEksKBFB1bGwSHi5iZXJ0aC5pbnRlcm5hbC52MS5QdWxsUmVxdWVzdBofLmJlcnRoLmludGVybmFsLnYxLlB1bGxSZXNwb25zZSgBMAFiBnByb3RvMw", [file_berth_internal_v1_backup_access, file_berth_internal_v1_volume_lease, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.internal.v1.DescribeTransferRequest
@@ -229,8 +229,10 @@ export const DiskTask_WorkSchema: GenEnum<DiskTask_Work> = /*@__PURE__*/
 /**
  * What two agents say to each other. A connection serves one pass:
  *   hello, welcome; then TLS begins; offer, begin, changes… (until `last`);
- *   by blocks, any number of: read, data…, end; and by files, rsync's own stream as data both ways, then end;
+ *   by blocks, any number of: read, blocks…; and by files, rsync's own stream as data both ways, then end;
  *   and last finish, end.
+ * A replica's link to its primary carries, in any order: query, answer, and for a capture each served volume's changes…;
+ * and read, blocks….
  * Either side may send a failure instead, and then hangs up.
  *
  * @generated from message berth.internal.v1.Frame
@@ -291,7 +293,7 @@ export type Frame = Message<"berth.internal.v1.Frame"> & {
     case: "read";
   } | {
     /**
-     * The bytes follow the frame. By blocks, this says where they go; without bytes, that they are zeros.
+     * The bytes follow the frame.
      *
      * @generated from field: berth.internal.v1.Span data = 7;
      */
@@ -317,6 +319,24 @@ export type Frame = Message<"berth.internal.v1.Frame"> & {
      */
     value: Failure;
     case: "failure";
+  } | {
+    /**
+     * @generated from field: berth.internal.v1.Blocks blocks = 20;
+     */
+    value: Blocks;
+    case: "blocks";
+  } | {
+    /**
+     * @generated from field: berth.internal.v1.ReplicaQuery query = 21;
+     */
+    value: ReplicaQuery;
+    case: "query";
+  } | {
+    /**
+     * @generated from field: berth.internal.v1.ReplicaAnswer answer = 22;
+     */
+    value: ReplicaAnswer;
+    case: "answer";
   } | { case: undefined; value?: undefined };
 };
 
@@ -685,6 +705,34 @@ export type ReadBlocks = Message<"berth.internal.v1.ReadBlocks"> & {
    * @generated from field: repeated bytes hashes = 2;
    */
   hashes: Uint8Array[];
+
+  /**
+   * The most bytes that one frame of the answer should cover. 0 leaves that to the source.
+   *
+   * @generated from field: uint32 batch_bytes = 3;
+   */
+  batchBytes: number;
+
+  /**
+   * The fields below are a replica's.
+   *
+   * @generated from field: berth.internal.v1.ReplicaOf replica = 4;
+   */
+  replica?: ReplicaOf | undefined;
+
+  /**
+   * It is building, rebuilding or scrubbing, so the primary's cap applies.
+   *
+   * @generated from field: bool is_bulk = 5;
+   */
+  isBulk: boolean;
+
+  /**
+   * It expects to need the clone as it is for this much longer.
+   *
+   * @generated from field: double hold_ms = 6;
+   */
+  holdMs: number;
 };
 
 /**
@@ -693,6 +741,209 @@ export type ReadBlocks = Message<"berth.internal.v1.ReadBlocks"> & {
  */
 export const ReadBlocksSchema: GenMessage<ReadBlocks> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_transfer, 16);
+
+/**
+ * Answers the next `count` spans of a ReadBlocks, which are numbered from 0 in each frame. The bytes of those that are
+ * `sent` follow the frame. Those in neither list match their hashes.
+ *
+ * @generated from message berth.internal.v1.Blocks
+ */
+export type Blocks = Message<"berth.internal.v1.Blocks"> & {
+  /**
+   * @generated from field: uint32 count = 1;
+   */
+  count: number;
+
+  /**
+   * @generated from field: repeated uint32 sent = 2;
+   */
+  sent: number[];
+
+  /**
+   * @generated from field: repeated uint32 zeros = 3;
+   */
+  zeros: number[];
+};
+
+/**
+ * Describes the message berth.internal.v1.Blocks.
+ * Use `create(BlocksSchema)` to create a new message.
+ */
+export const BlocksSchema: GenMessage<Blocks> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_transfer, 17);
+
+/**
+ * One replica, as its node's PodSnapshot has it.
+ *
+ * @generated from message berth.internal.v1.ReplicaOf
+ */
+export type ReplicaOf = Message<"berth.internal.v1.ReplicaOf"> & {
+  /**
+   * The PersistentVolume's uid, and the copy's id.
+   *
+   * @generated from field: string volume = 1;
+   */
+  volume: string;
+
+  /**
+   * @generated from field: string id = 2;
+   */
+  id: string;
+
+  /**
+   * @generated from field: int32 generation = 3;
+   */
+  generation: number;
+
+  /**
+   * The version that it is bringing its clone up to, and that of its whole copy. Empty if unknown.
+   *
+   * @generated from field: string since = 4;
+   */
+  since: string;
+
+  /**
+   * @generated from field: string whole = 5;
+   */
+  whole: string;
+
+  /**
+   * When set, the primary refuses unless this move has sealed it and no pod has it.
+   *
+   * @generated from field: string sealed_by = 6;
+   */
+  sealedBy: string;
+};
+
+/**
+ * Describes the message berth.internal.v1.ReplicaOf.
+ * Use `create(ReplicaOfSchema)` to create a new message.
+ */
+export const ReplicaOfSchema: GenMessage<ReplicaOf> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_transfer, 18);
+
+/**
+ * @generated from message berth.internal.v1.ReplicaQuery
+ */
+export type ReplicaQuery = Message<"berth.internal.v1.ReplicaQuery"> & {
+  /**
+   * @generated from field: berth.internal.v1.ReplicaQuery.Kind kind = 1;
+   */
+  kind: ReplicaQuery_Kind;
+
+  /**
+   * @generated from field: repeated berth.internal.v1.ReplicaOf replicas = 2;
+   */
+  replicas: ReplicaOf[];
+};
+
+/**
+ * Describes the message berth.internal.v1.ReplicaQuery.
+ * Use `create(ReplicaQuerySchema)` to create a new message.
+ */
+export const ReplicaQuerySchema: GenMessage<ReplicaQuery> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_transfer, 19);
+
+/**
+ * @generated from enum berth.internal.v1.ReplicaQuery.Kind
+ */
+export enum ReplicaQuery_Kind {
+  /**
+   * Whether each volume is still as it was at the version `since`. It waits for nothing.
+   *
+   * @generated from enum value: KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * What has changed since, up to a capture of all the volumes at one instant. A recent capture will do.
+   *
+   * @generated from enum value: KIND_CAPTURE = 1;
+   */
+  CAPTURE = 1,
+
+  /**
+   * The same, with a capture that is made now.
+   *
+   * @generated from enum value: KIND_FRESH_CAPTURE = 2;
+   */
+  FRESH_CAPTURE = 2,
+
+  /**
+   * Whether each clone is still at the version `since`, and so all that has been read is of that version.
+   *
+   * @generated from enum value: KIND_CONFIRM = 3;
+   */
+  CONFIRM = 3,
+}
+
+/**
+ * Describes the enum berth.internal.v1.ReplicaQuery.Kind.
+ */
+export const ReplicaQuery_KindSchema: GenEnum<ReplicaQuery_Kind> = /*@__PURE__*/
+  enumDesc(file_berth_internal_v1_transfer, 19, 0);
+
+/**
+ * @generated from message berth.internal.v1.ReplicaAnswer
+ */
+export type ReplicaAnswer = Message<"berth.internal.v1.ReplicaAnswer"> & {
+  /**
+   * One for each in the query, in order.
+   *
+   * @generated from field: repeated berth.internal.v1.VolumeAnswer volumes = 1;
+   */
+  volumes: VolumeAnswer[];
+
+  /**
+   * From the query's arrival to the instant of the capture. It is negative for an earlier capture.
+   *
+   * @generated from field: double captured_after_ms = 2;
+   */
+  capturedAfterMs: number;
+};
+
+/**
+ * Describes the message berth.internal.v1.ReplicaAnswer.
+ * Use `create(ReplicaAnswerSchema)` to create a new message.
+ */
+export const ReplicaAnswerSchema: GenMessage<ReplicaAnswer> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_transfer, 20);
+
+/**
+ * @generated from message berth.internal.v1.VolumeAnswer
+ */
+export type VolumeAnswer = Message<"berth.internal.v1.VolumeAnswer"> & {
+  /**
+   * @generated from field: berth.internal.v1.Failure failure = 1;
+   */
+  failure?: Failure | undefined;
+
+  /**
+   * @generated from field: bool is_same = 2;
+   */
+  isSame: boolean;
+
+  /**
+   * The size that the volume has been grown to, which may trail that of its image.
+   *
+   * @generated from field: double volume_bytes = 3;
+   */
+  volumeBytes: number;
+
+  /**
+   * The changed spans take in much that has not changed, so they are to be compared.
+   *
+   * @generated from field: bool is_coarse = 4;
+   */
+  isCoarse: boolean;
+};
+
+/**
+ * Describes the message berth.internal.v1.VolumeAnswer.
+ * Use `create(VolumeAnswerSchema)` to create a new message.
+ */
+export const VolumeAnswerSchema: GenMessage<VolumeAnswer> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_transfer, 21);
 
 /**
  * Served by api to agents. A transfer is named by the PersistentVolume that it fills, and exists only while the store

@@ -10,7 +10,7 @@ import type { ClonedImage } from '../drivers/clones.ts';
 import { defragmentingOf } from '../drivers/image-files.ts';
 import { run } from '../tools/disk-tools.ts';
 import { BlockReader } from '../transfer/blocks/block-reader.ts';
-import { writeAll } from '../transfer/blocks/blocks.ts';
+import { writeAll } from '../transfer/blocks/block-writer.ts';
 import type { ExtentList } from '../transfer/blocks/extents.ts';
 import { type ByteSpan, endOf } from '../transfer/blocks/spans.ts';
 

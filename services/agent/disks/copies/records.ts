@@ -22,12 +22,16 @@ export interface CopyPlace {
  * What this node knows of a copy. Each stage is on disk before the work that it permits begins:
  * - making: the place was found empty and no pod has had it, so it may be formatted, again if need be;
  * - incoming, verified: a move is filling it, or has put on disk all that the sealed source holds;
+ * - replica: it follows a primary copy elsewhere, and is never mounted;
  * - ready: it holds data, and is never formatted;
  * - wiping, wiped: its destruction was ordered.
  */
 export interface CopyRecord extends CopyPlace {
-  readonly stage: 'making' | 'incoming' | 'verified' | 'ready' | 'wiping' | 'wiped';
+  readonly stage: 'making' | 'incoming' | 'verified' | 'replica' | 'ready' | 'wiping' | 'wiped';
+  /** For a replica, the latest that it has been told to follow. */
   readonly generation: number;
+  /** The id of the replica that it is. */
+  readonly replica?: string;
   /** The uids of the pods that were given it. Some may have ended since. */
   readonly users: readonly string[];
   /** The uid of the move that is filling this copy, or has sealed it. No pod is given a copy that has one. */

@@ -1,11 +1,11 @@
-import { link, open, rename, rm, stat } from 'node:fs/promises';
+import { link, rename, rm, stat } from 'node:fs/promises';
 import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { ignoring } from '../../system/catching.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { isPresent, notFound } from '../tools/disk-tools.ts';
-import { BlockReader } from '../transfer/blocks/block-reader.ts';
-import { writeAll } from '../transfer/blocks/blocks.ts';
+import { BlockReader, withReader } from '../transfer/blocks/block-reader.ts';
+import { BlockWriter } from '../transfer/blocks/block-writer.ts';
 import { type ByteSpan, piecesOf } from '../transfer/blocks/spans.ts';
 import { PIECE_MAX_BYTES } from '../transfer/network/link.ts';
 import { type ImageFiles, imageBytes, scratchOf, swappingOf } from './image-files.ts';
@@ -52,20 +52,12 @@ async function finishExchange(image: string): Promise<void> {
   await ((await isPresent(scratchOf(image))) ? rm(aside) : rename(aside, scratchOf(image)));
 }
 
-async function copySpans({ image, clone }: ClonedImage, spans: readonly ByteSpan[]): Promise<void> {
-  const reader = await BlockReader.open(image);
-  try {
-    const file = await open(clone, 'r+');
-    try {
-      for await (const { offset, bytes } of reader.read([...piecesOf(spans, PIECE_MAX_BYTES)]))
-        await writeAll(file, bytes, offset);
-      await file.sync();
-    } finally {
-      await file.close();
-    }
-  } finally {
-    await reader.close();
-  }
+function copySpans({ image, clone }: ClonedImage, spans: readonly ByteSpan[]): Promise<void> {
+  return withReader(BlockReader.open(image), (reader) =>
+    BlockWriter.use(clone, async (writer) => {
+      for await (const batch of reader.readBatches([...piecesOf(spans, PIECE_MAX_BYTES)])) await writer.write(batch);
+    }),
+  );
 }
 
 export function createClones({ locate, pathsOf, wipe }: ImageFiles, makesImages: () => Promise<boolean>): Clones {

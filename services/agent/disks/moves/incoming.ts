@@ -10,10 +10,10 @@ import { PeerError, type PeerLink } from '../transfer/network/link.ts';
 import { finishPass, type PassOptions, type PassReceiver } from '../transfer/pass.ts';
 import { chooseMethod, createEmpty, openReceiver } from './copy-method.ts';
 
-/** Makes the next pass of one move. Call it with the volume's lock held. */
+/** Makes the next pass of one move. */
 export type MakePass = (options: PassOptions) => Promise<void>;
 
-/** The destination's side of one move. */
+/** The destination's side of one move. Make each pass with the volume's lock held. */
 export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
   const { copies, peers } = context;
   const { records } = copies;

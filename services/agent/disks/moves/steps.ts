@@ -59,7 +59,7 @@ async function measure({ copies }: DiskContext, record: CopyRecord, signal: Abor
 /** Registers the command handlers for the steps of moves and backups, and for making a pool. */
 export function addDiskHandlers(registry: CommandRegistry, disks: Disks, runHook: RunHook): void {
   const { context, outgoing, rediscover } = disks;
-  const passes = createPassRunner(context);
+  const passes = createPassRunner(context, disks.replicas);
   /** Wipes that are under way, or whose outcome no step has reported yet. */
   const wipes = new Map<string, Promise<void>>();
   const { records, pools } = context.copies;

@@ -19,7 +19,7 @@ import {
   summarizeStderr,
 } from '../tools/file-tools.ts';
 import { isDeviceNode, listFiles } from '../tools/list-files.ts';
-import { writeAll } from './blocks/blocks.ts';
+import { writeAll } from './blocks/block-writer.ts';
 
 const PIECE_BYTES = 256 * 1024;
 const HEAD_BYTES = 1024 * 1024;

@@ -78,14 +78,14 @@ export async function finishPass(link: PeerLink): Promise<void> {
   await link.receive('end');
 }
 
-/** Waits until `bytes` may pass at the given rate. Time spent idle earns no burst. */
-export type Pacer = (bytes: number) => Promise<void>;
+/** Waits until `bytes` may pass at the given rate, or `until` aborts. Time spent idle earns no burst. */
+export type Pacer = (bytes: number, until?: AbortSignal) => Promise<void>;
 
 export function createPacer(bytesPerSecond: number, signal: AbortSignal): Pacer {
   let freeAtMs = 0;
-  return async (bytes) => {
+  return async (bytes, until = signal) => {
     if (bytesPerSecond === 0) return;
     freeAtMs = Math.max(freeAtMs, performance.now() - BURST_MS) + (1000 * bytes) / bytesPerSecond;
-    if (freeAtMs > performance.now()) await sleep(freeAtMs - performance.now(), signal);
+    if (freeAtMs > performance.now()) await sleep(freeAtMs - performance.now(), until);
   };
 }

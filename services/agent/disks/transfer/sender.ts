@@ -6,7 +6,7 @@ import {
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { sizeOf } from '../drivers/block.ts';
 import { BlockReader } from './blocks/block-reader.ts';
-import { sendBlocks } from './blocks/blocks.ts';
+import { sendBlocks } from './blocks/requests.ts';
 import type { ByteSpan } from './blocks/spans.ts';
 import { type FileVersion, findChangedFiles } from './files/file-changes.ts';
 import { sendWithRsync } from './files/rsync.ts';

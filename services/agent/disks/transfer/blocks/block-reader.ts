@@ -1,14 +1,20 @@
 import { createHash } from 'node:crypto';
+import { read } from 'node:fs';
 import { constants, type FileHandle, open } from 'node:fs/promises';
+import { promisify } from 'node:util';
+import { chunksOf } from '../../../../../libs/basics/async/chunks.ts';
+import type { Limiter } from '../../../../../libs/basics/async/limiter.ts';
 import { errnoOf, refuse } from '../../../../../libs/basics/errors/berth-error.ts';
 import { PIECE_MAX_BYTES } from '../network/link.ts';
-import type { ByteSpan } from './spans.ts';
+import { type ByteSpan, endOf } from './spans.ts';
 
 declare const WebAssembly: { Memory: new (size: { initial: number }) => { buffer: ArrayBuffer } };
 
 const WASM_PAGE_BYTES = 64 * 1024;
 const READS_AHEAD = 3;
 export const ZEROS: Buffer = Buffer.alloc(PIECE_MAX_BYTES);
+/** Cheaper by the call than a FileHandle's own method, which counts over thousands of small spans. */
+const readAt = promisify(read);
 
 export const isZero = (bytes: Buffer): boolean => bytes.equals(ZEROS.subarray(0, bytes.length));
 
@@ -17,46 +23,106 @@ export function hashOf(bytes: Buffer): Buffer {
   return isZero(bytes) ? ZEROS.subarray(0, 0) : createHash('sha256').update(bytes).digest();
 }
 
+/** Spans, and their bytes one after another. */
+export interface BlockBatch {
+  readonly spans: readonly ByteSpan[];
+  readonly bytes: Buffer;
+}
+
+/** Each span's part of a batch. With `joined`, spans that follow one another come as one. */
+export function partsOf({ spans, bytes }: BlockBatch, { joined = false } = {}): { offset: number; bytes: Buffer }[] {
+  const parts = [];
+  let [start, end] = [0, 0];
+  for (const [index, span] of spans.entries()) {
+    end += span.length;
+    if (joined && spans[index + 1]?.offset === endOf(span)) continue;
+    parts.push({ offset: endOf(span) - (end - start), bytes: bytes.subarray(start, end) });
+    start = end;
+  }
+  return parts;
+}
+
+/** Memory that no read is using. The next read takes it, unless the collector has. */
+const spareMemory: WeakRef<ArrayBuffer>[] = [];
+
+function takeMemory(): ArrayBuffer {
+  while (spareMemory.length > 0) {
+    const memory = spareMemory.pop()?.deref();
+    if (memory) return memory;
+  }
+  // Direct I/O needs aligned memory, and WebAssembly's is the only kind that Node gives out.
+  return new WebAssembly.Memory({ initial: ((READS_AHEAD + 1) * PIECE_MAX_BYTES) / WASM_PAGE_BYTES }).buffer;
+}
+
 /** Reads an image or a device past the page cache, which may hold what the disk never took, or no longer has. */
 export class BlockReader {
   readonly #file: FileHandle;
-  /** Direct I/O needs aligned memory, and WebAssembly's is the only kind that Node gives out. */
-  readonly #memory = new WebAssembly.Memory({ initial: ((READS_AHEAD + 1) * PIECE_MAX_BYTES) / WASM_PAGE_BYTES });
+  readonly #guard: Limiter;
 
-  private constructor(file: FileHandle) {
+  private constructor(file: FileHandle, guard: Limiter) {
     this.#file = file;
+    this.#guard = guard;
   }
 
-  static async open(path: string): Promise<BlockReader> {
+  /** Each batch is read within `guard`. */
+  static async open(path: string, guard: Limiter = (work) => work()): Promise<BlockReader> {
     const file = await open(path, constants.O_RDONLY | constants.O_DIRECT).catch((error) =>
       // A file system without direct I/O, such as tmpfs.
       errnoOf(error) === 'EINVAL' ? open(path, 'r') : Promise.reject(error),
     );
-    return new BlockReader(file);
+    return new BlockReader(file, guard);
   }
 
-  /** Yields each span's bytes, up to a piece long. The buffer is reused once the next span is asked for. */
-  async *read(spans: readonly ByteSpan[]): AsyncIterable<{ offset: number; bytes: Buffer }> {
-    const reads: Promise<{ offset: number; bytes: Buffer }>[] = [];
+  /** No span may be longer than a piece. A batch's buffer is reused once the next batch is asked for. */
+  async *readBatches(spans: readonly ByteSpan[], batchBytes = PIECE_MAX_BYTES): AsyncIterable<BlockBatch> {
+    const memory = takeMemory();
+    const reads: Promise<BlockBatch>[] = [];
+    let count = 0;
     try {
-      for (const [index, span] of spans.entries()) {
-        const reading = this.#readInto(index % (READS_AHEAD + 1), span);
+      for (const batch of chunksOf(spans, Math.min(batchBytes, PIECE_MAX_BYTES), ({ length }) => length)) {
+        const bytes = Buffer.from(memory, (count++ % (READS_AHEAD + 1)) * PIECE_MAX_BYTES, PIECE_MAX_BYTES);
+        const reading = this.#guard(() => this.#fill({ spans: batch, bytes }));
         reading.catch(() => {});
         if (reads.push(reading) > READS_AHEAD) yield* reads.splice(0, 1);
       }
       yield* reads;
     } finally {
       await Promise.allSettled(reads);
+      spareMemory.push(new WeakRef(memory));
     }
+  }
+
+  /** The same, a span at a time. */
+  async *read(spans: readonly ByteSpan[]): AsyncIterable<{ offset: number; bytes: Buffer }> {
+    for await (const batch of this.readBatches(spans)) yield* partsOf(batch);
   }
 
   close(): Promise<void> {
     return this.#file.close();
   }
 
-  async #readInto(slot: number, { offset, length }: ByteSpan): Promise<{ offset: number; bytes: Buffer }> {
-    const bytes = Buffer.from(this.#memory.buffer, slot * PIECE_MAX_BYTES, length);
-    const { bytesRead } = await this.#file.read(bytes, 0, length, offset);
-    return bytesRead === length ? { offset, bytes } : refuse(`it cannot be read past byte ${offset + bytesRead}`);
+  async #fill(batch: BlockBatch): Promise<BlockBatch> {
+    let filled = 0;
+    for (const { offset, bytes } of partsOf(batch, { joined: true })) {
+      const { bytesRead } = await readAt(this.#file.fd, bytes, 0, bytes.length, offset);
+      if (bytesRead < bytes.length) refuse(`it cannot be read past byte ${offset + bytesRead}`);
+      filled += bytesRead;
+    }
+    return { spans: batch.spans, bytes: batch.bytes.subarray(0, filled) };
   }
+}
+
+export async function withReader<Result>(
+  opening: Promise<BlockReader>,
+  work: (reader: BlockReader) => Promise<Result>,
+): Promise<Result> {
+  const reader = await opening;
+  return work(reader).finally(() => reader.close());
+}
+
+export async function hashesOf(reader: BlockReader, spans: readonly ByteSpan[]): Promise<Buffer[]> {
+  const hashes: Buffer[] = [];
+  for await (const batch of reader.readBatches(spans))
+    for (const { bytes } of partsOf(batch)) hashes.push(hashOf(bytes));
+  return hashes;
 }

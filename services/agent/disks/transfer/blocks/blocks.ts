@@ -1,12 +1,13 @@
-import { type FileHandle, open } from 'node:fs/promises';
-import { BeginPass_Method as Method, type ReadBlocks } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
+import { BeginPass_Method as Method } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { chunksOf } from '../../../../../libs/basics/async/chunks.ts';
-import { BerthError, invalid } from '../../../../../libs/basics/errors/berth-error.ts';
+import { BerthError } from '../../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes } from '../../../../../libs/model/resources/quantity.ts';
 import { sizeOf } from '../../drivers/block.ts';
 import { PeerError, type PeerLink, PIECE_MAX_BYTES } from '../network/link.ts';
-import { finishPass, type Pacer, type PassOptions, type PassReceiver, receiveChanges } from '../pass.ts';
-import { BlockReader, hashOf, isZero, ZEROS } from './block-reader.ts';
+import { finishPass, type PassOptions, type PassReceiver, receiveChanges } from '../pass.ts';
+import { BlockReader, hashesOf, withReader } from './block-reader.ts';
+import { BlockWriter } from './block-writer.ts';
+import { requestBlocks } from './requests.ts';
 import { type ByteSpan, bytesIn, endOf, merged, piecesOf, spansFrom } from './spans.ts';
 
 /** Where the source cannot tell what has changed, blocks of this size are compared by their hashes. */
@@ -14,59 +15,6 @@ const COMPARED_BYTES = 256 * 1024;
 /** Under a rate limit, pieces are this small, so that progress shows and an interruption loses little. */
 const CAPPED_PIECE_BYTES = 64 * 1024;
 const PIECES_A_REQUEST = 256;
-/** A flush starts after this many bytes, so that the disk works while more data arrives. */
-const FLUSH_BYTES = 64 * 1024 * 1024;
-
-/** The source's answer to one request. */
-export async function sendBlocks(link: PeerLink, reader: BlockReader, request: ReadBlocks, pace: Pacer): Promise<void> {
-  const { spans, hashes } = request;
-  if (spans.some(({ length }) => length > PIECE_MAX_BYTES)) invalid('a span is longer than a piece');
-  let index = 0;
-  for await (const { offset, bytes } of reader.read(spans)) {
-    const theirs = hashes[index++];
-    if (theirs && hashOf(bytes).equals(theirs)) continue;
-    const data = isZero(bytes) ? undefined : bytes;
-    await pace(data?.length ?? 0);
-    await link.send({ case: 'data', value: { offset, length: bytes.length } }, data);
-  }
-  await link.send({ case: 'end', value: true });
-}
-
-async function hashesOf(reader: BlockReader, spans: readonly ByteSpan[]): Promise<Buffer[]> {
-  const hashes: Buffer[] = [];
-  for await (const { bytes } of reader.read(spans)) hashes.push(hashOf(bytes));
-  return hashes;
-}
-
-export async function writeAll(file: FileHandle, bytes: Uint8Array, offset: number): Promise<void> {
-  for (let done = 0; done < bytes.length; ) {
-    done += (await file.write(bytes, done, bytes.length - done, offset + done)).bytesWritten;
-  }
-}
-
-/** Every write and sync goes through one open file, so the kernel reports each failure to it. */
-class BlockWriter {
-  readonly #file: FileHandle;
-  #unflushedBytes = 0;
-  #flushing = Promise.resolve();
-
-  constructor(file: FileHandle) {
-    this.#file = file;
-  }
-
-  async write(bytes: Buffer, offset: number): Promise<void> {
-    await writeAll(this.#file, bytes, offset);
-    this.#unflushedBytes += bytes.length;
-    if (this.#unflushedBytes < FLUSH_BYTES) return;
-    await this.#flushing;
-    [this.#flushing, this.#unflushedBytes] = [this.#file.datasync(), 0];
-    this.#flushing.catch(() => {});
-  }
-
-  close(): Promise<void> {
-    return this.#flushing.then(() => this.#file.sync()).finally(() => this.#file.close());
-  }
-}
 
 /** Makes an image or a device equal to the source's. One that is `empty` is known to hold only zeros. */
 export function createBlockReceiver(device: string, { empty }: { empty: boolean }): PassReceiver {
@@ -84,30 +32,15 @@ export function createBlockReceiver(device: string, { empty }: { empty: boolean 
     try {
       for (const spans of chunksOf(piecesOf(pending, pieceBytes), PIECES_A_REQUEST)) {
         const hashes = mustCompare && !isBlank ? await hashesOf(reader, spans) : [];
-        await link.send({ case: 'read', value: { spans, hashes } });
-        const unanswered = spans.values();
-        const advanceTo = (offset: number): ByteSpan | undefined => {
-          for (const span of unanswered) {
-            progress.checkedBytes += span.length;
-            if (span.offset === offset) return span;
-          }
-          return undefined;
-        };
-        for (let frame = await link.receive('data', 'end'); frame.case === 'data'; ) {
-          const { bytes } = frame;
-          const span = advanceTo(frame.value.offset);
-          if (!span || (bytes.length > 0 && bytes.length !== span.length)) {
-            throw new PeerError('DataLoss', 'the source sent blocks that were not asked for');
-          }
-          if (bytes.length > 0) await writer.write(bytes, span.offset);
-          else if (!isBlank) await writer.write(ZEROS.subarray(0, span.length), span.offset);
-          progress.sentBytes += bytes.length;
-          progress.writes++;
-          reached = endOf(span);
-          frame = await link.receive('data', 'end');
+        const request = { spans, hashes, batchBytes: bytesPerSecond ? CAPPED_PIECE_BYTES : 0 };
+        for await (const { answered, data, zeros } of requestBlocks(link, request)) {
+          await writer.write(data);
+          if (!isBlank) await writer.writeZeros(zeros);
+          progress.checkedBytes += bytesIn(answered);
+          progress.sentBytes += data.bytes.length;
+          progress.writes += data.spans.length + zeros.length;
+          reached = Math.max(...answered.map(endOf));
         }
-        advanceTo(Number.POSITIVE_INFINITY);
-        reached = Math.max(...spans.map(endOf));
       }
     } finally {
       pending = spansFrom(reached, pending);
@@ -131,14 +64,9 @@ export function createBlockReceiver(device: string, { empty }: { empty: boolean 
       mustCompare ||= changes.unknown;
       since = changes.version;
       progress.totalBytes = bytesIn(pending);
-      const reader = await BlockReader.open(device);
-      try {
-        const writer = new BlockWriter(await open(device, 'r+'));
-        // A failed sync replaces any other error, since it means that the copy cannot be trusted.
-        await fetch(link, writer, reader, options).finally(() => writer.close());
-      } finally {
-        await reader.close();
-      }
+      await withReader(BlockReader.open(device), (reader) =>
+        BlockWriter.use(device, (writer) => fetch(link, writer, reader, options)),
+      );
       await finishPass(link);
     },
   };
