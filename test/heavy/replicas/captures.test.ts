@@ -79,6 +79,8 @@ test('defragmenting joins extents, leaves a window that has been written to, and
   for (let block = 0; block < 512; block += 2) fs.writeSync(fd, Buffer.alloc(BLOCK, 2), 0, BLOCK, block * BLOCK);
   fs.closeSync(fd);
   const { clone, changed = [] } = await capture(volume);
+  // Blocks that were set aside for later overwrites would count here, and in the end overfill the pool.
+  expect(fs.statSync(volume.image).blocks * 512).toBeLessThan(2.1 * MIB);
   expect([bytesIn(changed), (await extentsOf(clone)).count]).toEqual([MIB, 512]);
   const before = fs.readFileSync(clone);
 

@@ -15,6 +15,11 @@ const LOG_BYTES = 64 * MEBIBYTE;
 const OVERHEAD_BYTES = LOG_BYTES + 48 * MEBIBYTE;
 /** For the trees that count references and map extents, with every block of every file on its own. */
 const METADATA_SHARE = 0.04;
+/**
+ * By default XFS sets 32 blocks aside around each overwrite, even for blocks that are no longer shared, and does not
+ * take them back from a busy file. An image that is reflinked again and again could then take twice its size.
+ */
+const NO_COW_PREALLOCATION = 'cowextsize=1';
 const DRAFT = '.new';
 const POOL_FILE = 'pool.xfs';
 export const POOL_FILES = [POOL_FILE, POOL_FILE + DRAFT];
@@ -116,7 +121,7 @@ export class ImagePool {
       await allocate(draft, bytes);
       // Growing adds allocation groups of the first ones' size, so those are as large as they can be.
       const geometry = ['-d', `agcount=${Math.max(2, Math.ceil(bytes / 2 ** 39))}`, '-l', `size=${LOG_BYTES}`];
-      await run('mkfs.xfs', '-q', '-K', '-m', 'reflink=1,rmapbt=0', ...geometry, draft);
+      await run('mkfs.xfs', '-q', '-K', '-m', 'reflink=1,rmapbt=0', '-d', NO_COW_PREALLOCATION, ...geometry, draft);
       await allocate(draft, bytes);
       // A kernel without XFS shows here, before the pool counts as made.
       await this.#mount(draft);
