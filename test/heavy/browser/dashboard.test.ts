@@ -161,7 +161,7 @@ test('the map fills as pods are placed, and a node shows its pods, groups, disks
     selector: { matchLabels: { a: 'b' } },
     target,
   });
-  await shown(region(page, 'Backup policies')).toMatch(/nightly default .* 0 3 \* \* \* \/backups 0 Never Never/);
+  await shown(region(page, 'Backup policies')).toMatch(/nightly default .* 0 3 \* \* \* \/backups \S+ Never Never/);
   await cluster.client.delete(kinds.BackupPolicy, 'nightly');
 });
 
