@@ -6,4 +6,6 @@ cd "$(dirname "$0")/../.."
 
 install_debian restic e2fsprogs xfsprogs rsync acl attr libcap2-bin iproute2
 install_conda weed seaweedfs seaweedfs
+unpack_debian nats-server usr/sbin/nats-server
+unpack_debian etcd-server usr/bin/etcd
 run_isolated "${@:-test/heavy/backups}"

@@ -5,6 +5,7 @@ import { BackupService } from '../../gen/berth/v1/backup_service_pb.ts';
 import { BerthError, invalid } from '../../libs/basics/errors/berth-error.ts';
 import { writeFlushed } from '../../libs/basics/files/durable-files.ts';
 import { encrypted } from '../../libs/transport/backup/passphrase.ts';
+import { backupInFile } from '../../server/restore/backup-source.ts';
 import { type BackupSummary, describeBackup, verifyBackup } from '../../server/restore/verify.ts';
 import { withService } from '../connection/session.ts';
 import { addExamples } from '../options/common.ts';
@@ -22,13 +23,14 @@ interface Options {
 function save(file: string, chunks: AsyncIterable<Uint8Array>, passphrase: string | undefined): Promise<BackupSummary> {
   return replaceOutput(file, async (draft) => {
     await writeFlushed(draft, passphrase === undefined ? chunks : encrypted(chunks, passphrase));
-    return verifyBackup(draft, passphrase);
+    return verifyBackup(backupInFile(draft, passphrase));
   });
 }
 
 async function backUp(file: string, { passphraseFile, withoutSlugs, overwrite, verify }: Options): Promise<void> {
   const passphrase = await readPassphrase(passphraseFile);
-  if (verify) return console.log(`${file} is whole: ${describeBackup(await verifyBackup(file, passphrase))}`);
+  if (verify)
+    return console.log(`${file} is whole: ${describeBackup(await verifyBackup(backupInFile(file, passphrase)))}`);
   if (file === '-' || (existsSync(file) && !(await stat(file)).isFile())) {
     invalid(`a backup is written to a file and read back, which ${file} cannot be`);
   }

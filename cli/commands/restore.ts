@@ -15,11 +15,12 @@ import { describeBackup } from '../../server/restore/verify.ts';
 import { checkClosed } from '../../server/settings.ts';
 import { settings as apiSettings } from '../../services/api/settings.ts';
 import { settings as storeSettings } from '../../services/storage/settings.ts';
-import { withService } from '../connection/session.ts';
+import { withClient, withService } from '../connection/session.ts';
+import { addSourceOptions, readSource, type SourceFlags } from '../options/backup-source.ts';
 import { addExamples, formatOption } from '../options/common.ts';
-import { PASSPHRASE_FLAG, readPassphrase } from '../options/passphrase.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 import { formatTable } from '../output/table.ts';
+import { deleteGoneNodes, restoreVolumes } from '../volumes/recovery.ts';
 
 const targetSettings = {
   ...storeSettings,
@@ -28,11 +29,13 @@ const targetSettings = {
   insecure: switchSetting('allow a store beyond loopback that has no TLS'),
 };
 
-interface Options {
-  readonly passphraseFile?: string;
+interface Options extends SourceFlags {
   readonly replace?: boolean;
   readonly minEpoch?: bigint;
   readonly status?: boolean;
+  readonly nodesAreGone?: boolean;
+  readonly volumes?: boolean;
+  readonly yes?: boolean;
   readonly release?: boolean;
   readonly force?: boolean;
   readonly output?: string;
@@ -43,16 +46,17 @@ function epochOption(text: string): bigint {
   throw new InvalidArgumentError('expected the number that "berth restore --status" gave');
 }
 
-async function restore(file: string, { passphraseFile, replace, minEpoch }: Options, command: Command): Promise<void> {
+async function restore(from: string, options: Options, command: Command): Promise<void> {
+  const { replace, minEpoch } = options;
   const { keys: keysFile, slugStore, insecure, ...store } = readSettings(command, targetSettings);
   checkClosed({ insecure }, store.store);
-  const passphrase = await readPassphrase(passphraseFile);
+  const source = await readSource(from, options);
   const { restoreBackup } = await import('../../server/restore/restore.ts');
   const [home, log] = [homeOf(), createLogger({ level: 'error' })];
   const whenHeld = `Berth is running in ${home}; SIGTERM stops it and leaves its pods`;
   const lock = await takeProcessLock(home, UP_LOCK, whenHeld);
   try {
-    const summary = await restoreBackup({ file, passphrase, home, keysFile, store, slugStore, replace, minEpoch, log });
+    const summary = await restoreBackup({ source, home, keysFile, store, slugStore, replace, minEpoch, log });
     console.log(`Restored ${describeBackup(summary)} to ${store.store || home}`);
     console.error('Start Berth on it. It stays paused: see "berth restore --status", then "berth restore --release".');
   } finally {
@@ -88,30 +92,42 @@ export function register(program: Command): void {
     .command('restore')
     .summary('Put a backup into a store, then review and release it.')
     .description(
-      'With a file, writes it into a store that no Berth is running on, of any back end. Berth then starts paused: ' +
-        '--status shows the pods and volumes that are newer than the backup, and --release ends the pause.',
+      'Writes a backup into a store that no Berth is running on, of any back end. Berth then starts paused: ' +
+        '--status shows the pods and volumes that are newer than the backup, and --release ends the pause. ' +
+        'If machines were lost with their disks, use --nodes-are-gone and then --volumes before the release.',
     )
-    .argument('[file]', 'from "berth backup"')
-    .option(PASSPHRASE_FLAG, "the file that holds the backup's passphrase (or use $BERTH_PASSPHRASE)")
+    .argument('[from]', 'a file from "berth backup", or the folder or bucket that a BackupPolicy sends to');
+  addSourceOptions(command)
     .option('--replace', "discard what the store holds, and set another cluster's keys aside")
     .option('--min-epoch <n>', "when --status asks for it, because this machine's clock is behind", epochOption)
     .option('--status', 'show what the nodes have that the backup had not, and what a release does to it')
     .option('--release', 'show the same, and end the pause')
+    .option('--nodes-are-gone', 'your word that the nodes not heard from since the restore are lost: deletes them')
+    .option('--volumes', 'preview giving each claim whose data is lost its newest backup')
+    .option('--yes', 'with --volumes: really do it')
     .option('--force', 'release although some nodes have not reported')
     .addOption(formatOption('in place of a table'))
-    .action((file: string | undefined, options: Options) => {
-      if ([file !== undefined, options.status, options.release].filter(Boolean).length !== 1) {
-        command.error('error: give a file, --status or --release');
+    .action((from: string | undefined, options: Options) => {
+      const { status, nodesAreGone, volumes, release, yes = false } = options;
+      if ([from !== undefined, status, nodesAreGone, volumes, release].filter(Boolean).length !== 1) {
+        command.error('error: give one of a backup, --status, --nodes-are-gone, --volumes or --release');
       }
+      if (yes && !volumes) command.error('error: --yes goes with --volumes');
+      if (options.snapshot !== undefined && from === undefined) command.error('error: --snapshot goes with a backup');
+      if (options.output && (nodesAreGone || volumes)) command.error('error: --output goes with --status or --release');
       if (options.force && !options.release)
         command.error('error: --force goes with --release; a file takes --replace');
-      return file === undefined ? reportAndRelease(options) : restore(file, options, command);
+      if (nodesAreGone) return withClient(deleteGoneNodes);
+      if (volumes) return withClient((client) => restoreVolumes(client, { dryRun: !yes }));
+      return from === undefined ? reportAndRelease(options) : restore(from, options, command);
     });
   addSettings(command, 'Where to restore to', targetSettings);
   addExamples(
     command,
     'berth restore monday.backup --store etcd://127.0.0.1:2379',
+    'berth restore s3:https://s3.example.com/backups --passphrase-file ~/passphrase',
     'berth restore --status',
+    'berth restore --volumes',
     'berth restore --release',
   );
 }

@@ -7,9 +7,9 @@ import { detach } from '../../server/lifecycle/detach.ts';
 import { runCluster, type UpOptions, upSettings } from '../../server/run/up.ts';
 import { controlPlane, perMachine } from '../../server/services.ts';
 import { checkClosed } from '../../server/settings.ts';
+import { addSourceOptions, BUCKET_KEYS, readSource } from '../options/backup-source.ts';
 import { addExamples } from '../options/common.ts';
 import { warnOfOtherContext } from '../options/context.ts';
-import { readPassphrase } from '../options/passphrase.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 import { reportFailure } from '../output/failure.ts';
 
@@ -24,6 +24,8 @@ function portsAfter(port: number): Record<string, string> {
 async function checkServerFlags(command: Command, home: string): Promise<void> {
   const given = (key: string): boolean => command.opts()[key] !== undefined;
   const { listen, etcd, join } = readSettings(command, serverSettings);
+  const ofRestore = ['passphraseFile', 'snapshot', 'bucketCa'].find(given);
+  if (ofRestore && !given('restore')) command.error(`error: ${flagOf(ofRestore)} goes with --restore`);
   if (listen !== '') {
     if (given('host') || given('advertise')) command.error('error: --listen takes the place of --host and --advertise');
     return;
@@ -48,8 +50,12 @@ async function up(command: Command): Promise<void> {
   await checkServerFlags(command, home);
   if (values.detach) return detach(home);
   const { forceAlone = false, restore = '' } = command.opts<Partial<UpOptions>>();
-  const passphrase = await readPassphrase(undefined);
-  await runCluster({ ...values, home, forceAlone, restore, passphrase, valuesFor, reportFailure });
+  const source = restore ? await readSource(restore, command.opts()) : undefined;
+  // Fleet commands inherit this process's variables. Only a slug store has any more use for these.
+  if (source && valuesFor(controlPlane.api.settings).slugStore === '') {
+    for (const name of BUCKET_KEYS) delete process.env[name];
+  }
+  await runCluster({ ...values, home, forceAlone, restore, source, valuesFor, reportFailure });
 }
 
 export function register(program: Command): void {
@@ -66,8 +72,9 @@ export function register(program: Command): void {
   // These apply to a single start, so they have no environment variable that could be left set.
   command
     .optionsGroup('For a fleet:')
-    .option('--restore <file>', 'with --etcd: found the cluster from a backup, whose passphrase is $BERTH_PASSPHRASE')
+    .option('--restore <from>', "with --etcd: found the cluster from a backup file, or a policy's folder or bucket")
     .option('--force-alone', 'go on without the other servers, once a majority is lost for good');
+  addSourceOptions(command);
   for (const [name, { settings }] of services) addSettings(command, `Settings of ${name}`, settings);
   addExamples(
     command,

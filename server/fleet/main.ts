@@ -17,6 +17,7 @@ import {
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 import { openKeys } from '../bus-and-keys.ts';
 import type { Teardown } from '../lifecycle/shutdown.ts';
+import type { BackupSource } from '../restore/backup-source.ts';
 import type { ServerContext } from './context.ts';
 import { enrol, type ServerRequest } from './enrol.ts';
 import { startEtcd } from './etcd.ts';
@@ -28,8 +29,8 @@ const JOIN_LIFETIME_SECONDS = 3_600;
 export interface ServerOptions extends ServerRequest {
   readonly certificateLifetime: number;
   readonly slugStore: string;
-  /** Of the backup that `restore` names. */
-  readonly passphrase?: string;
+  /** The backup that `restore` names. */
+  readonly source?: BackupSource;
   readonly log: Logger;
   readonly teardown: Teardown;
 }
@@ -59,9 +60,7 @@ async function createJoinToken(home: string, address: string, keys: ClusterKeys)
 /** Starts what `berth up --listen` needs before its services: enrols this server, then starts NATS and etcd. */
 export async function startServer(options: ServerOptions): Promise<RunningServer> {
   const { home, log, teardown, forceAlone } = options;
-  const backup = options.restore
-    ? await (await import('./from-backup.ts')).checkBackup(options.restore, options)
-    : undefined;
+  const backup = options.source && (await (await import('./from-backup.ts')).checkBackup(options.source, options));
   const file = await enrol(options);
   const { name, host, ports, standing } = file.state();
   if (standing !== 'founding' && options.keys === '' && !existsSync(homeFiles.keys(home))) {

@@ -6,16 +6,17 @@ import { epochOf, isHeld, readRestore } from '../../libs/transport/store/restore
 import { createKeys, readOrCreateKeys } from '../../libs/transport/trust/keys.ts';
 import { projectRoot } from '../../test/support/programs.ts';
 import { startTestServices, temporaryFolder, testLog } from '../../test/support/services.ts';
+import { backupInFile } from './backup-source.ts';
 import { restoreBackup } from './restore.ts';
 
 /** Made by `berth backup`, of a cluster that existed only for this. Never make it again: every release must read it. */
-const FORMAT_1 = { file: join(projectRoot, 'test', 'cases', 'format-1.backup'), passphrase: 'only for this test' };
+const FORMAT_1 = backupInFile(join(projectRoot, 'test', 'cases', 'format-1.backup'), 'only for this test');
 
 test("a backup of format 1 is restored, and another cluster's keys are set aside only when asked", async () => {
   const home = await temporaryFolder();
   const theirs = JSON.stringify(await createKeys());
   await writeFile(join(home, 'cluster.keys'), theirs);
-  const options = { ...FORMAT_1, home, store: { store: '' }, log: testLog };
+  const options = { source: FORMAT_1, home, store: { store: '' }, log: testLog };
   await expect(restoreBackup(options)).rejects.toThrow('cluster.keys is of another cluster; --replace');
   expect(await readdir(home)).toEqual(['cluster.keys']);
 
@@ -30,7 +31,7 @@ test("a backup of format 1 is restored, and another cluster's keys are set aside
 
 test('--min-epoch sets an epoch ahead of the clock, which a later restore into that store passes', async () => {
   const home = await temporaryFolder();
-  const options = { ...FORMAT_1, home, store: { store: '' }, log: testLog };
+  const options = { source: FORMAT_1, home, store: { store: '' }, log: testLog };
   const minEpoch = BigInt(Date.now()) * 2n;
   await restoreBackup({ ...options, minEpoch });
   await restoreBackup({ ...options, replace: true, minEpoch: 1n });

@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { BackupEntrySchema } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { PersistentVolumeSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { CronJobSchema } from '../../gen/berth/v1/workload_pb.ts';
 import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
@@ -23,4 +24,13 @@ test.each([
     planCronJob(fromBinary(CronJobSchema, entry.value), [], Date.parse(at(time))).start;
   expect(startsAt('05:45')).toBeUndefined();
   expect(startsAt('06:00')).toBeDefined();
+});
+
+test('a volume that was about to be made is not made empty again, and one that has a source is filled again', () => {
+  function isTakenAsMade(spec: object): boolean | undefined {
+    const value = toBinary(PersistentVolumeSchema, { spec, status: { phase: 'Bound' } });
+    const entry = withoutRepeats(create(BackupEntrySchema, { collection: kinds.PersistentVolume.collection, value }));
+    return fromBinary(PersistentVolumeSchema, entry.value).status?.provisioned;
+  }
+  expect([{}, { fromBackup: {} }, { origin: {} }].map(isTakenAsMade)).toEqual([true, false, false]);
 });

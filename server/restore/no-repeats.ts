@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import type { BackupEntry } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
+import { PersistentVolumeSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { CronJobSchema, CronJobStatusSchema } from '../../gen/berth/v1/workload_pb.ts';
 import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
@@ -32,9 +33,18 @@ function caughtUp(value: Uint8Array): Uint8Array {
   return toBinary(CronJobSchema, { ...cronJob, status });
 }
 
-/** Cancels unfinished Operations and skips missed CronJob runs, since that work may have been done after the backup. */
+/** A volume that was about to be made may have been made and filled since. If its node lacks it, it is Missing. */
+function alreadyMade(value: Uint8Array): Uint8Array {
+  const { spec, status, ...volume } = fromBinary(PersistentVolumeSchema, value);
+  const startsEmpty = !spec?.origin && !spec?.fromBackup && !spec?.podVolume;
+  if (status?.phase !== 'Bound' || status.provisioned || status.data || !startsEmpty) return value;
+  return toBinary(PersistentVolumeSchema, { ...volume, spec, status: { ...status, provisioned: true } });
+}
+
+/** Keeps work that was due at the backup from being done again, since it may have been done after the backup. */
 export function withoutRepeats(entry: BackupEntry): BackupEntry {
   if (entry.collection === kinds.Operation.collection) return { ...entry, value: cancelled(entry.value) };
   if (entry.collection === kinds.CronJob.collection) return { ...entry, value: caughtUp(entry.value) };
+  if (entry.collection === kinds.PersistentVolume.collection) return { ...entry, value: alreadyMade(entry.value) };
   return entry;
 }

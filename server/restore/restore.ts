@@ -6,19 +6,19 @@ import { syncPath } from '../../libs/basics/files/durable-files.ts';
 import { readIfPresent, writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
-import { damaged } from '../../libs/transport/backup/file.ts';
+import { damaged, readBackup } from '../../libs/transport/backup/file.ts';
 import { type ClusterKeys, parseKeys } from '../../libs/transport/trust/keys.ts';
 import { type BlobStore, digestIn, isContentKey, withSpooled } from '../../services/api/platform/blobs/blob-store.ts';
 import { openBlobs } from '../../services/api/platform/blobs/open.ts';
 import { openBackend } from '../../services/storage/backends/open.ts';
 import { beginRestore, type RestoreWriter } from '../../services/storage/backup/restore.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
+import type { BackupSource } from './backup-source.ts';
 import { withoutRepeats } from './no-repeats.ts';
-import { type BackupSummary, recordsIn, verifyBackup } from './verify.ts';
+import { type BackupSummary, verifyBackup } from './verify.ts';
 
 interface RestoreOptions {
-  readonly file: string;
-  readonly passphrase?: string;
+  readonly source: BackupSource;
   /** The caller must hold this folder's lock. */
   readonly home: string;
   /** Where the cluster's keys go, if not in the home folder. */
@@ -68,12 +68,12 @@ async function copyRecords(
 
 /** Verifies the whole file before it writes. If it is interrupted, no Berth opens the store until it is rerun. */
 export async function restoreBackup(options: RestoreOptions): Promise<BackupSummary> {
-  const { file, passphrase, home, log, minEpoch, replace = false, slugStore = '' } = options;
+  const { source, home, log, minEpoch, replace = false, slugStore = '' } = options;
   const keysFile = options.keysFile || homeFiles.keys(home);
-  const summary = await verifyBackup(file, passphrase);
+  const summary = await verifyBackup(source);
   const { header } = summary;
   if (!/^[\w-]+$/.test(header.clusterId)) throw damaged('it names no cluster');
-  const keys = parseKeys(header.keys, file);
+  const keys = parseKeys(header.keys, source.name);
   const foreign = await foreignFiles(home, keysFile, keys, header.clusterId);
   if (foreign.length > 0 && !replace) refuse(`${foreign[0]} is of another cluster; --replace sets it aside`);
 
@@ -81,7 +81,7 @@ export async function restoreBackup(options: RestoreOptions): Promise<BackupSumm
   const backend = await openBackend(options.store, { home, keys, log });
   try {
     const store = await beginRestore(backend, { keys, backup: header, replace, minEpoch });
-    await copyRecords(recordsIn(file, passphrase), store, slugs, home);
+    await copyRecords(readBackup(source.open()), store, slugs, home);
     // Another store may be encrypted with those keys, so they are not destroyed.
     for (const path of foreign) await rename(path, `${path}.replaced-${Date.now()}`);
     if (foreign.length > 0) await rm(homeFiles.adminToken(home), { force: true });

@@ -1,17 +1,12 @@
 import { createHash, type Hash } from 'node:crypto';
-import { createReadStream } from 'node:fs';
-import { stat } from 'node:fs/promises';
-import type { BackupHeader, BackupRecord } from '../../gen/berth/internal/v1/backup_pb.ts';
+import type { BackupHeader } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { type Release, ReleaseSchema } from '../../gen/berth/v1/app_pb.ts';
 import { fromBinary } from '../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { damaged, readBackup } from '../../libs/transport/backup/file.ts';
-import { decrypted } from '../../libs/transport/backup/passphrase.ts';
 import { blobKeys, digestIn } from '../../services/api/platform/blobs/blob-store.ts';
-
-const READ_BYTES = 1024 * 1024;
+import type { BackupSource } from './backup-source.ts';
 
 export interface BackupSummary {
   readonly header: BackupHeader;
@@ -21,26 +16,19 @@ export interface BackupSummary {
   readonly incomplete: readonly string[];
 }
 
-export async function* recordsIn(file: string, passphrase?: string): AsyncIterable<BackupRecord['kind']> {
-  const found = await stat(file).catch(() => undefined);
-  // A backup is read twice, so it cannot be a pipe.
-  if (!found?.isFile()) throw new BerthError('NotFound', found ? `${file} is not a file` : `there is no file ${file}`);
-  yield* readBackup(decrypted(createReadStream(file, { highWaterMark: READ_BYTES }), passphrase));
-}
-
 function lacksSlug(release: Release, slugs: ReadonlySet<string>): boolean {
   const slug = release.status?.phase === 'Deployed' && release.status.build?.slug;
   return slug ? !slugs.has(blobKeys.of(controllerOf(metaOf(release))?.uid ?? '', slug)) : false;
 }
 
 /** Reads all of a backup, and fails unless it is whole. */
-export async function verifyBackup(file: string, passphrase?: string): Promise<BackupSummary> {
+export async function verifyBackup(source: BackupSource): Promise<BackupSummary> {
   let header: BackupHeader | undefined;
   let entries = 0;
   const hashes = new Map<string, Hash>();
   let hash: Hash | undefined;
   const releases: Uint8Array[] = [];
-  for await (const record of recordsIn(file, passphrase)) {
+  for await (const record of readBackup(source.open())) {
     if (record.case === 'header') header = record.value;
     if (record.case === 'slug') {
       hash = createHash('sha256');

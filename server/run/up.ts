@@ -16,6 +16,7 @@ import { serverSettings } from '../fleet/settings.ts';
 import { announceReady } from '../lifecycle/detach.ts';
 import { type HostOptions, hostUntilExit, type Teardown } from '../lifecycle/shutdown.ts';
 import { type Monitor, startMonitor } from '../monitor/monitor.ts';
+import type { BackupSource } from '../restore/backup-source.ts';
 import { controlPlane, perMachine } from '../services.ts';
 import { prepareServing } from '../serving.ts';
 import { processSettings } from '../settings.ts';
@@ -36,19 +37,19 @@ export interface UpOptions extends ValuesOf<typeof upSettings>, Pick<HostOptions
   readonly forceAlone: boolean;
   /** The backup to found the cluster from, or empty. */
   readonly restore: string;
-  readonly passphrase?: string;
+  readonly source?: BackupSource;
   /** Reads a table of settings from the flags and variables. */
   valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
 }
 
 /** With --listen, starts NATS and etcd, and takes this server's place among the others. */
 async function openServer(options: UpOptions, log: Logger, teardown: Teardown) {
-  const { home, forceAlone, restore, passphrase, valuesFor } = options;
+  const { home, forceAlone, restore, source, valuesFor } = options;
   if (valuesFor(serverSettings).listen === '') return undefined;
   return (await import('../fleet/main.ts')).startServer({
     ...valuesFor({ ...processSettings, ...serverSettings, ...controlPlane.storage.settings }),
     ...valuesFor({ ...controlPlane.api.settings, nodeName: perMachine.agent.settings.nodeName }),
-    ...{ home, log, teardown, forceAlone, restore, passphrase },
+    ...{ home, log, teardown, forceAlone, restore, source },
   });
 }
 
@@ -59,8 +60,9 @@ export function runCluster(options: UpOptions): Promise<never> {
 
   async function start(monitor: Monitor, log: Logger, teardown: Teardown): Promise<Embedded> {
     const server = await openServer(options, log, teardown);
-    // Fleet commands inherit this process's variables, and must not see the join token.
+    // Fleet commands inherit this process's variables, and must not see the join token or a backup's passphrase.
     delete process.env.BERTH_JOIN;
+    delete process.env.BERTH_PASSPHRASE;
     server?.removed.catch(removed.reject);
     const keys = server?.keys ?? (await openKeys(home, options.keys));
     const bus = monitor.watchBus(teardown.add(await openBus(server?.settings.nats ?? options.nats, log, { keys })));

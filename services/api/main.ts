@@ -29,6 +29,8 @@ import { serveProof } from './auth/proof-service.ts';
 import { serveSessions } from './auth/session-service.ts';
 import { serveTokens } from './auth/token-service.ts';
 import { serveBackups } from './cluster/backup-service.ts';
+import { createBackupWriter } from './cluster/backups/backup-file.ts';
+import { startBackupRunner } from './cluster/backups/backup-runner.ts';
 import { serveCluster } from './cluster/cluster-service.ts';
 import { serveDiagnosis } from './cluster/diagnosis-service.ts';
 import { serveLeases } from './cluster/lease-service.ts';
@@ -112,7 +114,7 @@ export async function start(
   serveCluster(api);
   serveAudit(api);
   serveDiagnosis(api, context);
-  const podLogs = serveStreams(api, {
+  const { podLogs, broker } = serveStreams(api, {
     address: () => address,
     answerTimeoutMs: nodeAnswerTimeout,
     sessionsMax: maxSessions,
@@ -121,7 +123,8 @@ export async function start(
   const http = createHttpServer(outward, optionalTls);
   const apps = serveApps(api, { context, settings: values, http, podLogs });
   serveOperations(api);
-  serveBackups(api, { keys: context.keys, blobs: apps.blobs });
+  const writeBackupFile = createBackupWriter(api, { keys: context.keys, blobs: apps.blobs });
+  serveBackups(api, { writeFile: writeBackupFile, broker });
   const url = (): string => values.apiHttpUrl || http.url();
   serveSessions(api, createAuthenticator(store, nonce, 'link'), url);
   addJsonRoutes(http, { calls, log, url });
@@ -142,6 +145,7 @@ export async function start(
     async setup(term) {
       running.set(term, term);
       enrolment.start(term);
+      startBackupRunner(term, api, context, writeBackupFile);
       metrics.certificateExpiry.report(term.signal, () => [
         [expiryMsOf(context.keys.authority.certificate) / 1000, 'authority'],
       ]);

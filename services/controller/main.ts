@@ -96,7 +96,6 @@ export async function start(
     startPodClaims(term, storage);
     startBackupController(term, storage);
     startPolicyController(term, storage);
-    startNodeStorageSync(term, context);
     startDefaultClass(term, context);
     const drain = startDrain(term, startMoveController(term, storage, disruptions));
     workloadCalls.set(term, { context, disruptions, drain });
@@ -128,8 +127,9 @@ export async function start(
       const commit = createCommit(term, store, caches);
       const record = recordingWith(startEventRecorder(term, store, ROLE));
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
-      // Node status, subnets and routes only mirror the nodes, and traffic needs them, so they run during a restore hold.
+      // Node status, disks, subnets and routes only mirror the nodes, so they run during a restore hold, which needs them.
       const silence = startNodeController(term, context);
+      startNodeStorageSync(term, context);
       startSubnetController(term, context);
       routes.set(term, startRouteController(term, context));
       const epochStart = (await readRestore(store))?.epochStart ?? 0n;

@@ -4,13 +4,15 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { BackupSource } from "./backup_target_pb.ts";
+import { file_berth_v1_backup_target } from "./backup_target_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/v1/backup_service.proto.
  */
 export const file_berth_v1_backup_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC92MS9iYWNrdXBfc2VydmljZS5wcm90bxIIYmVydGgudjEiLAoTQ3JlYXRlQmFja3VwUmVxdWVzdBIVCg13aXRob3V0X3NsdWdzGAEgASgIIiQKFENyZWF0ZUJhY2t1cFJlc3BvbnNlEgwKBGRhdGEYASABKAwiGAoWRGVzY3JpYmVSZXN0b3JlUmVxdWVzdCKxAQoXRGVzY3JpYmVSZXN0b3JlUmVzcG9uc2USEwoLYmFja3VwX3RpbWUYASABKAkSFAoMcmVzdG9yZV90aW1lGAIgASgJEhQKDHJlbGVhc2VfdGltZRgDIAEoCRIpCgdhd2FpdGVkGAQgAygLMhguYmVydGgudjEuUmVzdG9yZUZpbmRpbmcSKgoIZmluZGluZ3MYBSADKAsyGC5iZXJ0aC52MS5SZXN0b3JlRmluZGluZyJeCg5SZXN0b3JlRmluZGluZxIMCgRraW5kGAEgASgJEhEKCW5hbWVzcGFjZRgCIAEoCRIMCgRuYW1lGAMgASgJEgwKBG5vZGUYBCABKAkSDwoHb3V0Y29tZRgFIAEoCSImChVSZWxlYXNlUmVzdG9yZVJlcXVlc3QSDQoFZm9yY2UYASABKAgiGAoWUmVsZWFzZVJlc3RvcmVSZXNwb25zZTKNAgoNQmFja3VwU2VydmljZRJPCgxDcmVhdGVCYWNrdXASHS5iZXJ0aC52MS5DcmVhdGVCYWNrdXBSZXF1ZXN0Gh4uYmVydGgudjEuQ3JlYXRlQmFja3VwUmVzcG9uc2UwARJWCg9EZXNjcmliZVJlc3RvcmUSIC5iZXJ0aC52MS5EZXNjcmliZVJlc3RvcmVSZXF1ZXN0GiEuYmVydGgudjEuRGVzY3JpYmVSZXN0b3JlUmVzcG9uc2USUwoOUmVsZWFzZVJlc3RvcmUSHy5iZXJ0aC52MS5SZWxlYXNlUmVzdG9yZVJlcXVlc3QaIC5iZXJ0aC52MS5SZWxlYXNlUmVzdG9yZVJlc3BvbnNlYgZwcm90bzM");
+  fileDesc("Ch1iZXJ0aC92MS9iYWNrdXBfc2VydmljZS5wcm90bxIIYmVydGgudjEiLAoTQ3JlYXRlQmFja3VwUmVxdWVzdBIVCg13aXRob3V0X3NsdWdzGAEgASgIIiQKFENyZWF0ZUJhY2t1cFJlc3BvbnNlEgwKBGRhdGEYASABKAwiGAoWRGVzY3JpYmVSZXN0b3JlUmVxdWVzdCKxAQoXRGVzY3JpYmVSZXN0b3JlUmVzcG9uc2USEwoLYmFja3VwX3RpbWUYASABKAkSFAoMcmVzdG9yZV90aW1lGAIgASgJEhQKDHJlbGVhc2VfdGltZRgDIAEoCRIpCgdhd2FpdGVkGAQgAygLMhguYmVydGgudjEuUmVzdG9yZUZpbmRpbmcSKgoIZmluZGluZ3MYBSADKAsyGC5iZXJ0aC52MS5SZXN0b3JlRmluZGluZyJeCg5SZXN0b3JlRmluZGluZxIMCgRraW5kGAEgASgJEhEKCW5hbWVzcGFjZRgCIAEoCRIMCgRuYW1lGAMgASgJEgwKBG5vZGUYBCABKAkSDwoHb3V0Y29tZRgFIAEoCSIoChVSZXN0b3JlVm9sdW1lc1JlcXVlc3QSDwoHZHJ5X3J1bhgBIAEoCCKEAQoWUmVzdG9yZVZvbHVtZXNSZXNwb25zZRINCgVjbGFpbRgBIAEoCRIMCgRsb3NzGAIgASgJEiYKBmJhY2t1cBgDIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFNvdXJjZRITCgtiYWNrdXBfdGltZRgEIAEoCRIQCghvYnN0YWNsZRgFIAEoCSImChVSZWxlYXNlUmVzdG9yZVJlcXVlc3QSDQoFZm9yY2UYASABKAgiGAoWUmVsZWFzZVJlc3RvcmVSZXNwb25zZTLkAgoNQmFja3VwU2VydmljZRJPCgxDcmVhdGVCYWNrdXASHS5iZXJ0aC52MS5DcmVhdGVCYWNrdXBSZXF1ZXN0Gh4uYmVydGgudjEuQ3JlYXRlQmFja3VwUmVzcG9uc2UwARJWCg9EZXNjcmliZVJlc3RvcmUSIC5iZXJ0aC52MS5EZXNjcmliZVJlc3RvcmVSZXF1ZXN0GiEuYmVydGgudjEuRGVzY3JpYmVSZXN0b3JlUmVzcG9uc2USVQoOUmVzdG9yZVZvbHVtZXMSHy5iZXJ0aC52MS5SZXN0b3JlVm9sdW1lc1JlcXVlc3QaIC5iZXJ0aC52MS5SZXN0b3JlVm9sdW1lc1Jlc3BvbnNlMAESUwoOUmVsZWFzZVJlc3RvcmUSHy5iZXJ0aC52MS5SZWxlYXNlUmVzdG9yZVJlcXVlc3QaIC5iZXJ0aC52MS5SZWxlYXNlUmVzdG9yZVJlc3BvbnNlYgZwcm90bzM", [file_berth_v1_backup_target]);
 
 /**
  * @generated from message berth.v1.CreateBackupRequest
@@ -140,6 +142,70 @@ export const RestoreFindingSchema: GenMessage<RestoreFinding> = /*@__PURE__*/
   messageDesc(file_berth_v1_backup_service, 4);
 
 /**
+ * @generated from message berth.v1.RestoreVolumesRequest
+ */
+export type RestoreVolumesRequest = Message<"berth.v1.RestoreVolumesRequest"> & {
+  /**
+   * Only says what it would do.
+   *
+   * @generated from field: bool dry_run = 1;
+   */
+  dryRun: boolean;
+};
+
+/**
+ * Describes the message berth.v1.RestoreVolumesRequest.
+ * Use `create(RestoreVolumesRequestSchema)` to create a new message.
+ */
+export const RestoreVolumesRequestSchema: GenMessage<RestoreVolumesRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_service, 5);
+
+/**
+ * @generated from message berth.v1.RestoreVolumesResponse
+ */
+export type RestoreVolumesResponse = Message<"berth.v1.RestoreVolumesResponse"> & {
+  /**
+   * "namespace/name".
+   *
+   * @generated from field: string claim = 1;
+   */
+  claim: string;
+
+  /**
+   * What became of its volume.
+   *
+   * @generated from field: string loss = 2;
+   */
+  loss: string;
+
+  /**
+   * What its new volume starts with, and the moment whose data that holds.
+   *
+   * @generated from field: berth.v1.BackupSource backup = 3;
+   */
+  backup?: BackupSource | undefined;
+
+  /**
+   * @generated from field: string backup_time = 4;
+   */
+  backupTime: string;
+
+  /**
+   * Why it is left as it is, such as that it has no backup.
+   *
+   * @generated from field: string obstacle = 5;
+   */
+  obstacle: string;
+};
+
+/**
+ * Describes the message berth.v1.RestoreVolumesResponse.
+ * Use `create(RestoreVolumesResponseSchema)` to create a new message.
+ */
+export const RestoreVolumesResponseSchema: GenMessage<RestoreVolumesResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_service, 6);
+
+/**
  * @generated from message berth.v1.ReleaseRestoreRequest
  */
 export type ReleaseRestoreRequest = Message<"berth.v1.ReleaseRestoreRequest"> & {
@@ -156,7 +222,7 @@ export type ReleaseRestoreRequest = Message<"berth.v1.ReleaseRestoreRequest"> & 
  * Use `create(ReleaseRestoreRequestSchema)` to create a new message.
  */
 export const ReleaseRestoreRequestSchema: GenMessage<ReleaseRestoreRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_backup_service, 5);
+  messageDesc(file_berth_v1_backup_service, 7);
 
 /**
  * @generated from message berth.v1.ReleaseRestoreResponse
@@ -169,7 +235,7 @@ export type ReleaseRestoreResponse = Message<"berth.v1.ReleaseRestoreResponse"> 
  * Use `create(ReleaseRestoreResponseSchema)` to create a new message.
  */
 export const ReleaseRestoreResponseSchema: GenMessage<ReleaseRestoreResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_backup_service, 6);
+  messageDesc(file_berth_v1_backup_service, 8);
 
 /**
  * For administrators. A backup is restored with `berth restore`, while no Berth runs on the store.
@@ -196,6 +262,17 @@ export const BackupService: GenService<{
     methodKind: "unary";
     input: typeof DescribeRestoreRequestSchema;
     output: typeof DescribeRestoreResponseSchema;
+  },
+  /**
+   * Gives each claim whose data is lost the newest backup that its policies' repositories hold. It answers once for each
+   * such claim, and is safe to repeat.
+   *
+   * @generated from rpc berth.v1.BackupService.RestoreVolumes
+   */
+  restoreVolumes: {
+    methodKind: "server_streaming";
+    input: typeof RestoreVolumesRequestSchema;
+    output: typeof RestoreVolumesResponseSchema;
   },
   /**
    * Ends the pause that follows a restore.

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/backup_target.proto.
  */
 export const file_berth_v1_backup_target: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC92MS9iYWNrdXBfdGFyZ2V0LnByb3RvEghiZXJ0aC52MSIvCgxCYWNrdXBUYXJnZXQSCgoCdG8YASABKAkSEwoLc2VjcmV0X25hbWUYAiABKAkiagoMQmFja3VwU291cmNlEiYKBnRhcmdldBgBIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFRhcmdldBIRCgluYW1lc3BhY2UYAiABKAkSDQoFY2xhaW0YAyABKAkSEAoIc25hcHNob3QYBCABKAkiuwIKDEJhY2t1cFJlY29yZBIOCgZwb2xpY3kYASABKAkSCgoCdG8YAiABKAkSGAoQbGFzdF9iYWNrdXBfdGltZRgDIAEoCRIVCg1sYXN0X3NuYXBzaG90GAQgASgJEh4KFmxhc3RfcmVzdG9yZV90ZXN0X3RpbWUYBSABKAkSHAoUbGFzdF90ZXN0ZWRfc25hcHNob3QYBiABKAkSFgoOYmFja3VwX3Byb2JsZW0YByABKAkSHAoUcmVzdG9yZV90ZXN0X3Byb2JsZW0YCCABKAkSDAoEbm9kZRgJIAEoCRIqCgpiYWNrdXBfcnVuGAogASgLMhYuYmVydGgudjEuU2NoZWR1bGVkUnVuEjAKEHJlc3RvcmVfdGVzdF9ydW4YCyABKAsyFi5iZXJ0aC52MS5TY2hlZHVsZWRSdW4iaAoMU2NoZWR1bGVkUnVuEhUKDXNjaGVkdWxlX3RpbWUYASABKAkSDgoGZGlnZXN0GAIgASgJEhAKCGR1ZV90aW1lGAMgASgJEg0KBXRyaWVzGAQgASgFEhAKCHRyeV90aW1lGAUgASgJYgZwcm90bzM");
+  fileDesc("ChxiZXJ0aC92MS9iYWNrdXBfdGFyZ2V0LnByb3RvEghiZXJ0aC52MSIvCgxCYWNrdXBUYXJnZXQSCgoCdG8YASABKAkSEwoLc2VjcmV0X25hbWUYAiABKAkiegoMQmFja3VwU291cmNlEiYKBnRhcmdldBgBIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFRhcmdldBIRCgluYW1lc3BhY2UYAiABKAkSDQoFY2xhaW0YAyABKAkSEAoIc25hcHNob3QYBCABKAkSDgoGcG9saWN5GAUgASgJIrsCCgxCYWNrdXBSZWNvcmQSDgoGcG9saWN5GAEgASgJEgoKAnRvGAIgASgJEhgKEGxhc3RfYmFja3VwX3RpbWUYAyABKAkSFQoNbGFzdF9zbmFwc2hvdBgEIAEoCRIeChZsYXN0X3Jlc3RvcmVfdGVzdF90aW1lGAUgASgJEhwKFGxhc3RfdGVzdGVkX3NuYXBzaG90GAYgASgJEhYKDmJhY2t1cF9wcm9ibGVtGAcgASgJEhwKFHJlc3RvcmVfdGVzdF9wcm9ibGVtGAggASgJEgwKBG5vZGUYCSABKAkSKgoKYmFja3VwX3J1bhgKIAEoCzIWLmJlcnRoLnYxLlNjaGVkdWxlZFJ1bhIwChByZXN0b3JlX3Rlc3RfcnVuGAsgASgLMhYuYmVydGgudjEuU2NoZWR1bGVkUnVuImgKDFNjaGVkdWxlZFJ1bhIVCg1zY2hlZHVsZV90aW1lGAEgASgJEg4KBmRpZ2VzdBgCIAEoCRIQCghkdWVfdGltZRgDIAEoCRINCgV0cmllcxgEIAEoBRIQCgh0cnlfdGltZRgFIAEoCWIGcHJvdG8z");
 
 /**
  * Where backups are kept. A claim's are in the restic repository `<to>/<namespace>/<claim>`.
@@ -70,6 +70,14 @@ export type BackupSource = Message<"berth.v1.BackupSource"> & {
    * @generated from field: string snapshot = 4;
    */
   snapshot: string;
+
+  /**
+   * The "namespace/name" of a BackupPolicy that has this target and reaches the new claim's namespace, which must be
+   * `namespace`. The Secret is then the policy's, and is never copied there.
+   *
+   * @generated from field: string policy = 5;
+   */
+  policy: string;
 };
 
 /**

@@ -1,6 +1,8 @@
 import { HookOrderSchema, HookReportSchema } from '../../../gen/berth/internal/v1/backup_hooks_pb.ts';
-import type { Backup, BackupHook, BackupSpec } from '../../../gen/berth/v1/backup_policy_pb.ts';
+import type { Backup, BackupHook, BackupPolicy, BackupSpec } from '../../../gen/berth/v1/backup_policy_pb.ts';
+import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import { metaOf } from '../resources/metadata.ts';
+import { matchesSelector } from '../resources/selectors.ts';
 
 /** On a VolumeSnapshot: the uid of the Backup that it was taken for. It is deleted once that Backup is over or gone. */
 export const BACKUP_LABEL = 'berth/backup';
@@ -14,6 +16,14 @@ export const hookTimeoutSeconds = ({ timeoutSeconds }: BackupHook): number => ti
 
 export function hasHooks(spec: Pick<BackupSpec, 'beforeSnapshot' | 'afterSnapshot'> | undefined): boolean {
   return Boolean(spec?.beforeSnapshot ?? spec?.afterSnapshot);
+}
+
+/** Whether the policy may pick claims in this namespace. */
+export function reachesNamespace(policy: BackupPolicy, namespace: Namespace | undefined): boolean {
+  const { namespaceSelector } = policy.spec ?? {};
+  if (namespace === undefined) return false;
+  const { name, labels } = metaOf(namespace);
+  return namespaceSelector ? matchesSelector(namespaceSelector, labels) : name === metaOf(policy).namespace;
 }
 
 export function isBackupOver({ status }: Backup): boolean {

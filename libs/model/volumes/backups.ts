@@ -5,6 +5,8 @@ import type { Credentials } from '../../transport/restic/access.ts';
 
 /** Where the control plane's repository is. No namespace can have this name. */
 export const CONTROL_PLANE_REPOSITORY = '_control-plane';
+/** The one file in each of its backups, as `berth backup` writes it without a passphrase. */
+export const CONTROL_PLANE_FILE = 'berth.backup';
 /** The one file in the backup of a block volume. */
 export const BLOCK_FILE = 'volume.img';
 /** restic refuses to save nothing, so the backup of an empty volume holds this one file. */

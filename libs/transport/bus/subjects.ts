@@ -25,6 +25,8 @@ export const subjects = {
   routes: 'berth.routes',
   /** Each api replica announces here the addresses at which nodes reach it. */
   gateways: 'berth.gateways',
+  /** The controller repeats here the key of each unfinished Backup of the control plane, for api to carry out. */
+  controlPlaneBackups: 'berth.backups',
   /** A request here is answered with the gRPC address of the role's leader. */
   leader: (role: string): string => `berth.leaders.${role}`,
 };

@@ -12,7 +12,7 @@ import type { Api } from '../context.ts';
 import { send } from './pods/send.ts';
 import { sessionHandlers } from './pods/sessions.ts';
 import { usageHandlers } from './pods/usage.ts';
-import { createStreamBroker, type StreamBrokerOptions } from './stream-broker.ts';
+import { createStreamBroker, type StreamBroker, type StreamBrokerOptions } from './stream-broker.ts';
 import { serveBackupAccess } from './volumes/backup-access-service.ts';
 import { serveVolumeLeases } from './volumes/lease-service.ts';
 import { serveTransfers } from './volumes/transfer-service.ts';
@@ -29,7 +29,10 @@ function sessionAccess(resource: string, { event }: ExecRequest | AttachRequest 
  * Serves the streams between clients and agents (logs, exec, attach, port forwards and volumes' data), and the call
  * with which agents dial in.
  */
-export function serveStreams(api: Api, options: Omit<StreamBrokerOptions, 'bus'>): PodLogs {
+export function serveStreams(
+  api: Api,
+  options: Omit<StreamBrokerOptions, 'bus'>,
+): { podLogs: PodLogs; broker: StreamBroker } {
   const { bus, server, store } = api;
   const broker = createStreamBroker({ bus, ...options });
   const sessions = sessionHandlers(store, broker);
@@ -58,5 +61,5 @@ export function serveStreams(api: Api, options: Omit<StreamBrokerOptions, 'bus'>
   server.add(PodAccessService, podAccessNeeds, {
     answer: (messages, { caller }) => broker.acceptAgent(nodeNameOf(caller), messages),
   });
-  return sessions.logs;
+  return { podLogs: sessions.logs, broker };
 }

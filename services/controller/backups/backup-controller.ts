@@ -9,6 +9,7 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import { isBackupOver } from '../../../libs/model/volumes/backup-runs.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { startKeyQueue } from '../reconcile/key-queue.ts';
 import { createDiskStepRunner, StepFailure } from '../volumes/moves/agent-steps.ts';
@@ -55,6 +56,12 @@ function boundWait(state: BackupState, result: PhaseResult): PhaseResult | Promi
     : fail(state, by);
 }
 
+/** So api follows no Backups itself, and another replica takes over from one that has ended. */
+function remindApi({ backup, status, context }: BackupState): PhaseResult {
+  context.bus.publish(subjects.controlPlaneBackups, Buffer.from(keyOf(metaOf(backup))));
+  return { status, waitMs: context.settings.volumeRetry };
+}
+
 /** Drives each Backup of claims through its phases. api carries out those of the control plane. */
 export function startBackupController(term: Term, storage: StorageContext): void {
   const context: BackupContext = { ...storage, runStep: createDiskStepRunner(term) };
@@ -66,7 +73,7 @@ export function startBackupController(term: Term, storage: StorageContext): void
     const { backup, status } = state;
     if (isBackupOver(backup)) return concludeBackup(state);
     const { deletionTimestamp } = metaOf(backup);
-    if (backup.spec?.controlPlane) return deletionTimestamp ? { removes: true } : { status, waitMs: Infinity };
+    if (backup.spec?.controlPlane) return deletionTimestamp ? { removes: true } : remindApi(state);
     if (deletionTimestamp) return fail(state, 'it was deleted');
     try {
       if (status.phase === 'Pending') return await boundWait(state, begin(state, takeTurn));

@@ -1,14 +1,28 @@
 import { create } from '@bufbuild/protobuf';
 import { BackupAccessService } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
-import { BackupSourceSchema } from '../../../../gen/berth/v1/backup_target_pb.ts';
+import { type BackupSource, BackupSourceSchema } from '../../../../gen/berth/v1/backup_target_pb.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { claimNamespaceOf, isBackupOver } from '../../../../libs/model/volumes/backup-runs.ts';
+import { claimNamespaceOf, isBackupOver, reachesNamespace } from '../../../../libs/model/volumes/backup-runs.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
 import { access } from '../../auth/access.ts';
 import { deny, nodeNameOf } from '../../auth/credentials.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { repositoryAccess } from './repository-access.ts';
+
+/** A policy's Secret serves a restore only of what the policy backs up: its own target, in the claim's own namespace. */
+async function secretNamespaceFor(store: Store, namespace: string, source: BackupSource): Promise<string> {
+  if (source.policy === '') return namespace;
+  const policy = await store.getObject(kinds.BackupPolicy, source.policy);
+  const { to, secretName } = policy?.spec?.target ?? {};
+  const isOwn = source.namespace === namespace && source.target?.to === to && source.target?.secretName === secretName;
+  if (!policy || !isOwn || !reachesNamespace(policy, await store.getObject(kinds.Namespace, namespace))) {
+    refuse(`there is no BackupPolicy ${source.policy} that backs up namespace ${namespace} to that target`);
+  }
+  return metaOf(policy).namespace;
+}
 
 /** Gives a node the credentials for the backups and restores that the store assigns to it, and for no others. */
 export function serveBackupAccess(api: Api): void {
@@ -44,7 +58,10 @@ export function serveBackupAccess(api: Api): void {
         deny(`${node} is not to restore that volume`);
       }
       return {
-        repository: await repositoryAccess(api, { namespace: claimRef.namespace, source }),
+        repository: await repositoryAccess(api, {
+          namespace: await secretNamespaceFor(store, claimRef.namespace, source),
+          source,
+        }),
         snapshot: source.snapshot,
       };
     },
