@@ -251,3 +251,33 @@ test('simulate, given what get prints, finds the same shortage as the cluster', 
   expect(nearest).toHaveLength(3);
   expect(reasons).toEqual(Object.fromEntries(nearest.map(({ node, message }) => [node, message])));
 });
+
+test('replicas go where plan and simulate said, follow their claim, and grow with it', async () => {
+  const twice = lvmClass('twice', { parameters: { copies: '2' }, allowVolumeExpansion: true });
+  const asking = (storage: string, annotations = {}) => ({
+    ...claim('mirrored', storage, { storageClassName: 'twice' }),
+    metadata: { name: 'mirrored', annotations },
+  });
+  const wanted = [twice, asking('1Gi'), pod('mirrored', mounting('mirrored'))];
+  const [file, dump] = ['mirrored.yaml', 'fleet.yaml'].map((name) => join(cluster().home, name));
+  await writeFile(file, wanted.map((each) => JSON.stringify(each)).join('\n---\n'));
+  await writeFile(dump, (await cluster().berth('get', 'nodes,nls,pv', '-o', 'yaml')).stdout);
+  const [planned, simulated] = await Promise.all([
+    cluster().berth('plan', '-f', file),
+    cluster().berth('simulate', '-f', dump, file),
+  ]);
+  await apply(...wanted);
+  const states = async () => (await volumesOf('mirrored'))[0]?.status.replicas.map(({ state }) => state);
+  await expect.poll(states).toEqual(['Current']);
+  const [{ spec, status }] = await volumesOf('mirrored');
+  expect(planned.stdout).toContain(`1 pod on ${spec.allocation.node}; volume replicas on ${status.replicas[0].node}`);
+  expect(simulated.stdout).toMatch(/VOLUME REPLICAS\ndefault\/mirrored +sim-\d +sim-\d/);
+
+  await apply(asking('1Gi', { 'berth/copies': '3' }));
+  await expect.poll(states).toEqual(['Current', 'Current']);
+  await apply(asking('2Gi'));
+  const sizes = async () => (await volumesOf('mirrored'))[0].spec.copies.map(({ allocation }) => allocation.bytes);
+  await expect.poll(sizes).toEqual(Array(5).fill(2n * 1024n ** 3n));
+  await apply(asking('2Gi', { 'berth/copies': '1' }));
+  await expect.poll(sizes).toEqual([]);
+});
