@@ -13,7 +13,7 @@ import { putObject, targetOf } from '../../../libs/model/resources/object-operat
 import { describeBytes, formatBytes } from '../../../libs/model/resources/quantity.ts';
 import { capacityBytes, requestedBytes } from '../../../libs/model/volumes/claims.ts';
 import { isShared, type VolumeType } from '../../../libs/model/volumes/classes.ts';
-import { copiesOf, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
+import { copiesOf, hasReplicaData, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
 import { canEnterPool } from '../../../libs/model/volumes/moves.ts';
 import { check } from '../../../libs/transport/store/operations.ts';
 import type { PodSourceContext } from '../context.ts';
@@ -103,7 +103,7 @@ function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
   if (!nodes.has(node)) return `there is no node ${node}`;
   if (movesByReplica(volume)) return addReplicas({ volumes: [key], node, isMove: true }, batch);
-  if (copiesOf(spec).length > 0) return 'its discarded replicas are still being wiped';
+  if (hasReplicaData(spec)) return 'its discarded replicas are still being wiped';
   const earlier = earlierCopyOn(node, volume, ledger.storageIndex);
   if (earlier) return `${node} ${earlier.detail}`;
   const shape = shapeOfCopy(volume, ledger.storageIndex);
