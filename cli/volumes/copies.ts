@@ -1,4 +1,4 @@
-import type { NodeDisks, PersistentVolume, PersistentVolumeClaim } from '../../gen/berth/v1/volume_pb.ts';
+import type { PersistentVolumeClaim } from '../../gen/berth/v1/volume_pb.ts';
 import type { VolumeCopies } from '../../gen/berth/v1/volume_service_pb.ts';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import { BerthError, hasCode, refuse } from '../../libs/basics/errors/berth-error.ts';
@@ -11,6 +11,7 @@ import { claimHealth } from '../../libs/model/health/storage-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { claimKeysOf } from '../../libs/model/volumes/claims.ts';
+import { whyNotReplicable } from '../../libs/model/volumes/replicable.ts';
 import { COPIES_ANNOTATION } from '../../libs/model/volumes/replication.ts';
 import { tolerateDisconnect, withDeadline } from '../objects/follow.ts';
 import { editObject, fetchObject, type NamespacedName } from '../objects/targets.ts';
@@ -36,28 +37,16 @@ export async function showCopies(client: BerthClient, name: NamespacedName): Pro
   if (state !== 'healthy') console.error(printable(`${state}: ${why}`));
 }
 
-function whyNoReplicas(volume: PersistentVolume, disks: NodeDisks | undefined): string | undefined {
-  const { allocation, origin } = volume.spec ?? {};
-  const { type, node } = allocation ?? {};
-  if (origin?.readOnly) return 'it is a mounted snapshot';
-  if (type !== 'Directory') return `its type is ${type}, and only a Directory volume can`;
-  if (disks && !disks.replicates) {
-    const cause = disks.lacks.root ?? disks.lacks.xfsprogs ?? 'its agent is of 0.1, or keeps no images';
-    return `its node ${node} cannot replicate: ${cause}`;
-  }
-  const { state, pooled } = volume.status?.data ?? {};
-  if (state !== 'Ready' || pooled) return undefined;
-  return 'it is not an image in a pool; "berth volume move" takes it into one';
-}
-
 /** Refuses before anything is changed. Tenants cannot read volumes, and are told by the claim's health instead. */
 async function checkReplicable(client: BerthClient, { metadata, spec }: PersistentVolumeClaim): Promise<void> {
   try {
     const volume = spec?.volumeName ? await client.get(kinds.PersistentVolume, spec.volumeName) : undefined;
     if (volume === undefined) return;
     const disks = await client.get(kinds.NodeLocalStorage, volume.spec?.allocation?.node ?? '');
-    const obstacle = whyNoReplicas(volume, disks?.status);
-    if (obstacle) refuse(`${metadata?.name} cannot have replicas: ${obstacle}`);
+    const obstacle = volume.spec?.origin?.readOnly
+      ? 'it is a mounted snapshot'
+      : whyNotReplicable(volume, disks?.status);
+    if (obstacle) refuse(`${metadata?.name} keeps its one copy: ${obstacle}`);
   } catch (error) {
     if (!hasCode(error, 'PermissionDenied')) throw error;
   }

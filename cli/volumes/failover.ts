@@ -2,6 +2,7 @@ import type { Failover, PersistentVolume } from '../../gen/berth/v1/volume_pb.ts
 import { type FailoverVolumeResponse, VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
 import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { formatDuration } from '../../libs/basics/text/duration.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
@@ -58,6 +59,7 @@ export async function failOver(client: BerthClient, claim: NamespacedName, optio
   const preview = await service.failoverVolume({ ...request, dryRun: true });
   for (const line of describeFailoverPlan(claim.name, preview)) console.log(line);
   if (!preview.shouldMove) for (const warning of preview.warnings) console.error(`warning: ${warning}`);
+  for (const warning of preview.warnings) console.error(printable(`warning: ${warning}`));
   if (dryRun) return console.error('Nothing was changed.');
   if (!yes && process.stdin.isTTY && !(await confirm('Go on?')))
     throw new BerthError('Cancelled', 'nothing was changed');

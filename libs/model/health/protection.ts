@@ -5,6 +5,7 @@ import { type LiveReplica, type VolumeCopies, VolumeCopiesSchema } from '../../.
 import { formatDuration } from '../../basics/text/duration.ts';
 import { controllerOf, keyOf, metaOf } from '../resources/metadata.ts';
 import { describeBytes } from '../resources/quantity.ts';
+import { mountsSnapshot } from '../volumes/claims.ts';
 import { replicasOf } from '../volumes/copies.ts';
 import { wantedCopies } from '../volumes/replication.ts';
 import { backupsOf } from './backup-health.ts';
@@ -31,9 +32,7 @@ export function storedCopiesOf(volume: PersistentVolume): VolumeCopies {
 
 /** False of a claim that goes with its owner, as an ephemeral volume's does, and of one that only mounts a snapshot. */
 function holdsOwnData(claim: PersistentVolumeClaim): boolean {
-  const { dataSource, accessModes = [] } = claim.spec ?? {};
-  const mountsSnapshot = dataSource !== undefined && accessModes.join() === 'ReadOnlyMany';
-  return !mountsSnapshot && controllerOf(metaOf(claim)) === undefined;
+  return !(claim.spec && mountsSnapshot(claim.spec)) && controllerOf(metaOf(claim)) === undefined;
 }
 
 /** True if the loss of one node would take the claim's data for good. */

@@ -6,6 +6,7 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { withDiscarded } from '../../../../libs/model/volumes/copies.ts';
 import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
+import { whyNotReplicable } from '../../../../libs/model/volumes/replicable.ts';
 import { isReplicated, needsLease } from '../../../../libs/model/volumes/replication.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { copiesAsked } from './asked-copies.ts';
@@ -16,7 +17,7 @@ import type { GroupMemory, ReplicaContext } from './observe-group.ts';
 import type { Member, ReplicaGroup, VolumeEvent } from './replica-group.ts';
 import { type Addition, planReplicas, type ReplicaPlan } from './replica-plan.ts';
 import { planStatus } from './replica-status.ts';
-import { regrouped, whyNotReplicable, withCopiesAsked } from './replication-spec.ts';
+import { regrouped, withCopiesAsked } from './replication-spec.ts';
 
 export interface GroupPlan extends GroupChange {
   readonly addition?: Addition;

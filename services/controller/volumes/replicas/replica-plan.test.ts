@@ -3,11 +3,12 @@ import { describe, expect, test } from 'vitest';
 import { claim, ledgerOf, mounts } from '../../../../libs/decisions/placement/disks/disks.fixture.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { withDiscarded } from '../../../../libs/model/volumes/copies.ts';
+import { whyNotReplicable } from '../../../../libs/model/volumes/replicable.ts';
 import { planReplicas } from './replica-plan.ts';
 import { replicaStateOf } from './replica-state.ts';
 import { planStatus, scrubEvents } from './replica-status.ts';
 import { BUILDING, DELETED, group, member, replicated, silentFor } from './replicas.fixture.ts';
-import { regrouped, whyNotReplicable } from './replication-spec.ts';
+import { regrouped } from './replication-spec.ts';
 import { withoutSpentCopies } from './spent-copies.ts';
 
 describe('adding and discarding', () => {

@@ -6,33 +6,15 @@ import { holderOf } from '../../../../libs/decisions/placement/disks/storage-ind
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../../../libs/model/volumes/copies.ts';
 import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
+import { whyNotReplicable } from '../../../../libs/model/volumes/replicable.ts';
 import { replicationFor } from '../../../../libs/model/volumes/replication.ts';
-import { groupOf, nameOf, outlivesPods, podsUsing } from '../moves/move-group.ts';
+import { groupOf, outlivesPods, podsUsing } from '../moves/move-group.ts';
 import type { StorageView } from '../storage-plan.ts';
 
 /** The key under which the volumes of one group are reconciled together. */
 export function groupKeyOf(volume: PersistentVolume): string {
   const { allocation, replication } = volume.spec ?? {};
   return `${allocation?.node} ${replication?.group || metaOf(volume).uid}`;
-}
-
-/** Why the primary copy cannot be replicated, with the remedy. `disks` are those of its node. */
-export function whyNotReplicable(volume: PersistentVolume, disks: NodeDisks | undefined): string | undefined {
-  const { node, type } = volume.spec?.allocation ?? {};
-  const { state, sizeEnforced, pooled } = volume.status?.data ?? {};
-  if (type !== 'Directory') {
-    return `a ${type} volume cannot have replicas; give the claim a Directory volume with "berth volume replace"`;
-  }
-  // Only a report of Ready says what the volume is on disk.
-  if (state !== 'Ready') return undefined;
-  const move = `"berth volume move ${nameOf(volume)}"`;
-  if (!sizeEnforced) return `it is a plain folder, which cannot have replicas; ${move} to a node that runs as root`;
-  if (!disks?.replicates) {
-    const lack = disks?.lacks.root ?? disks?.lacks.xfsprogs;
-    return `${node} cannot send replicas: ${lack ?? 'its agent is too old; upgrade it'}`;
-  }
-  if (pooled) return undefined;
-  return `its image is outside the pool of ${node}; "berth volume move ${nameOf(volume)} --to ${node}" takes it in`;
 }
 
 function withReplication(volume: PersistentVolume, replication: Replication): PersistentVolume {
