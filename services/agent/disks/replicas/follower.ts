@@ -140,7 +140,7 @@ export function startFollower(context: ReplicaContext, { primary, replicas, pace
   /** One link serves every poll, and shows that the primary's agent is alive. */
   async function follow(link: PeerLink): Promise<void> {
     link.stream.once('close', wakeup.notify);
-    while (!link.stream.destroyed) {
+    while (!link.stream.destroyed && !scope.signal.aborted) {
       const [all, nowMs] = [turns(), performance.now()];
       const due = all.filter(({ dueAtMs }) => dueAtMs <= nowMs);
       for (const { members, isIdle } of due) if (!isIdle) void pass(members);
