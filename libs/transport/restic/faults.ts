@@ -37,7 +37,7 @@ const FAULTS = {
   damaged: {
     code: 'DataLoss',
     pattern:
-      /damaged|ciphertext|invalid data|not found in|does not (exist|match)|no such file|too (short|small)|EOF|invalid character|unexpected end/i,
+      /damaged|ciphertext|invalid data|not found in|does not (exist|match)|no such file|too (short|small)|EOF|invalid character|unexpected end/,
     summary: '@ is damaged; see "restic check"',
   },
   other: { pattern: /^/, summary: 'restic failed on @' },

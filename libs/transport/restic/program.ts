@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { isAbsolute, join } from 'node:path';
 import { promisify } from 'node:util';
+import { refuse } from '../../basics/errors/berth-error.ts';
 
 export const NOT_INSTALLED = 'restic is not installed';
 /** The operator's own PATH comes first, since that is where a newer restic would be. */
@@ -13,8 +14,9 @@ export function findRestic(): string | undefined {
     .find((file) => isAbsolute(file) && existsSync(file));
 }
 
-/** Before 0.15, restic writes a file's holes as zeros. */
-export async function restoresHoles(program: string): Promise<boolean> {
-  const { stdout } = await promisify(execFile)(program, ['restore', '--help'], { env: {} });
-  return stdout.includes('--sparse');
+/** What the installed restic can do that Debian 12's, 0.14, cannot. */
+export async function resticFeatures(): Promise<{ restoresHoles: boolean; keepsRawLinks: boolean }> {
+  const { stdout } = await promisify(execFile)(findRestic() ?? refuse(NOT_INSTALLED), ['version'], { env: {} });
+  const minor = Number(/^restic 0\.(\d+)/.exec(stdout)?.[1] ?? Infinity);
+  return { restoresHoles: minor >= 15, keepsRawLinks: minor >= 16 };
 }

@@ -114,7 +114,7 @@ export class Repository {
     const onFileError = (path: string, why: string): BerthError | undefined =>
       why.includes('the repository could be damaged')
         ? undefined
-        : new BerthError('FailedPrecondition', `cannot read ${path.replace('/proc/self/cwd', '')}: ${why}`);
+        : new BerthError('FailedPrecondition', `cannot read ${path.replace(/^(\/proc\/self\/cwd)?\/?/, '/')}: ${why}`);
     const options = (): RunOptions =>
       typeof source === 'string' ? { cwd: source, onFileError } : { input: source.open(), onFileError };
     let last: Partial<ProgressLine> = {};

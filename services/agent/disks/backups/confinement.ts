@@ -8,7 +8,10 @@ const SYSTEM_FOLDERS = ['/usr', '/bin', '/sbin', '/lib', '/lib64', '/nix', '/etc
 /** Each is often a link out of /etc, or a mount of its own. */
 const RESOLVER_FILES = ['/etc/resolv.conf', '/etc/hosts'];
 
-/** The machine's other mounts are dropped, or a long restore would keep other volumes from being unmounted. */
+/**
+ * The machine's other mounts are dropped, or a long restore would keep other volumes from being unmounted. Only `umount`
+ * needs /proc, whose links lead back to the machine's root.
+ */
 const SCRIPT = `root=$1; shift
 mount -n -t tmpfs -o size=1m,mode=700,nodev berth-restore "$root"
 while [ "$1" != -- ]; do
@@ -17,12 +20,14 @@ while [ "$1" != -- ]; do
   shift 2
 done
 shift
-mkdir "$root/.machine"
+mkdir "$root/.machine" "$root/proc"
+mount -n -t proc proc "$root/proc"
 mount -n -o remount,bind,ro,nodev "$root"
 cd "$root"
 pivot_root . .machine
-umount -n -c -l /.machine
 cd /
+umount -n -l /.machine
+umount -n -l /proc
 exec "$@"`;
 
 export interface Confinement {

@@ -4,7 +4,7 @@ import type { RestoreWork } from '../../../../gen/berth/internal/v1/backup_acces
 import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes, formatBytes } from '../../../../libs/model/resources/quantity.ts';
 import { BLOCK_FILE, readBytesTag, readTag } from '../../../../libs/model/volumes/backups.ts';
-import { findRestic, NOT_INSTALLED, restoresHoles } from '../../../../libs/transport/restic/program.ts';
+import { findRestic, NOT_INSTALLED, resticFeatures } from '../../../../libs/transport/restic/program.ts';
 import { chooseSnapshot, type Snapshot } from '../../../../libs/transport/restic/snapshots.ts';
 import { IS_ROOT } from '../../system/shell.ts';
 import type { DiskContext } from '../context.ts';
@@ -78,7 +78,7 @@ async function restoreFiles(restoring: Restoring, { id, tags }: Snapshot, to: De
   const { scratch, record, signal } = restoring;
   const holes = readBytesTag(tags, 'holes');
   if (holes < record.bytes * HOLES_MIN_SHARE) return extract(restoring, id, to, false);
-  if (await restoresHoles(findRestic() ?? refuse(NOT_INSTALLED))) return extract(restoring, id, to, true);
+  if ((await resticFeatures()).restoresHoles) return extract(restoring, id, to, true);
   if (2 * (record.bytes + holes) > (await freeBytesAt(scratch))) {
     return extract(restoring, id, to, false).catch((error) => {
       if (!/^cannot write .*no space left/.test(error.message)) throw error;

@@ -44,6 +44,7 @@ function sendSnapshot(context: DiskContext, sending: Sending, parent: Snapshot |
     const snapshot = context.wanted().snapshots.get(work.volumeSnapshot) ?? refuse('its snapshot was deleted');
     const found = await survey(context, { snapshot, record: readyCopy(context, work.volumeSnapshot) }, signal);
     progress.totalBytes = found.totalBytes;
+    if (found.warning) progress.warnings.push(found.warning);
     return repository.backup({
       source: sourceOf(found, signal),
       uniqueTag: formatTag('backup', backup),
