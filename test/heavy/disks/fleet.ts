@@ -34,5 +34,8 @@ export function useFleet() {
     await started.waitFor(/ is ready/);
   }
 
-  return { cluster: () => cluster, restart, kill: (name: string) => processes.get(name)?.stop('SIGKILL') };
+  /** What the services and the latest of each agent have logged. */
+  const output = () => [cluster, ...processes.values()].map((each) => each.output()).join('\n');
+
+  return { cluster: () => cluster, restart, output, kill: (name: string) => processes.get(name)?.stop('SIGKILL') };
 }
