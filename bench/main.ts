@@ -7,7 +7,7 @@ import { type CompareOptions, compare } from './placement/compare.ts';
 import { compareWithTargets, formatRows } from './placement/targets.ts';
 
 interface Suite {
-  measure(runs: number, options: CompareOptions): AsyncIterable<Figure>;
+  measure(runs: number, options: CompareOptions & { minutes: number }): AsyncIterable<Figure>;
 }
 
 const SUITES: Readonly<Record<string, () => Promise<Suite>>> = {
@@ -18,6 +18,7 @@ const SUITES: Readonly<Record<string, () => Promise<Suite>>> = {
   kubernetes: () => import('./kubernetes.ts'),
   moves: () => import('./moves.ts'),
   network: () => import('./network.ts'),
+  replicas: () => import('./replicas.ts'),
 };
 
 function numberLike(pattern: RegExp, expected: string): (text: string) => number {
@@ -32,19 +33,26 @@ const command = new Command('npm run bench --')
   .addArgument(suites.choices(['placement', ...Object.keys(SUITES)]))
   .option('--runs <n>', 'runs of each measurement', numberLike(/^[1-9]\d?$/, 'a number from 1 to 99'), 3)
   .option('--json', 'print JSON')
-  .optionsGroup('For placement, moves and network:')
-  .option('--only <trials>', 'such as plain,idle or berth; 1gib,pgbench; or idle,starts', (text) => text.split(','), [])
+  .optionsGroup('For placement, moves, replicas and network:')
+  .option(
+    '--only <trials>',
+    'such as plain,idle or berth; 1gib,pgbench; soak; or idle,starts',
+    (text) => text.split(','),
+    [],
+  )
   .option(
     '--scale <share>',
     'of the nodes and pods, the data, or the Services and durations',
     numberLike(/^(1|0\.(0[1-9]|[1-9])\d*)$/, '0.01 to 1'),
     1,
   )
+  .optionsGroup('For replicas:')
+  .option('--minutes <n>', 'of the soak', numberLike(/^[1-9]\d{0,3}$/, 'a number from 1 to 9999'), 60)
   .optionsGroup('For placement:')
   .option('--openb <folder>', 'the production trace')
   .option('--chart <file>', 'draw the rates as SVG')
   .parse();
-const options = command.opts<CompareOptions & { json?: boolean; chart?: string }>();
+const options = command.opts<CompareOptions & { minutes: number; json?: boolean; chart?: string }>();
 const print = options.json ? console.error : console.log;
 
 const machine = `${cpus().length} × ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`;

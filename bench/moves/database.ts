@@ -1,56 +1,17 @@
-import { execFile, execFileSync } from 'node:child_process';
-import { mkdtempSync, readdirSync, readFileSync } from 'node:fs';
 import { chmod, mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { create } from '@bufbuild/protobuf';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { freePort } from '../../test/support/ports.ts';
 import { type Figure, repeat } from '../figures.ts';
 import type { Rig } from '../rig.ts';
 import { type MoveCluster, startCluster } from './cluster.ts';
+import { runLoad, startServer } from './postgres.ts';
 
 export const DATABASE_CLAIM_BYTES = 2 * 2 ** 30;
-const NOBODY = 65_534;
 const RUN_SECONDS = 20;
-const SCALE_FACTOR = 10;
-const CLIENTS = 4;
 const POLL_MS = 100;
-
-type Pgbench = (...args: string[]) => Promise<unknown>;
-
-/** PostgreSQL as a pod, with its files under `folder`, and pgbench's tables in it. */
-async function startServer(cluster: MoveCluster, name: string, folder: string, scale: number): Promise<Pgbench> {
-  const programs = execFileSync('pg_config', ['--bindir'], { encoding: 'utf8' }).trim();
-  const address = ['-h', '127.0.0.1', '-p', `${await freePort()}`];
-  const script = `${programs}/initdb -U postgres --auth trust --no-locale ${folder}/pg
-    exec ${programs}/postgres -D ${folder}/pg -k '' ${address.join(' ')}`;
-  cluster.startSet(name, DATABASE_CLAIM_BYTES, {
-    command: ['sh', '-ec', script],
-    securityContext: { runAsUser: NOBODY },
-    readinessProbe: { exec: { command: [`${programs}/pg_isready`, ...address, '-U', 'postgres'] }, periodSeconds: 2 },
-  });
-  const pgbench: Pgbench = (...args) =>
-    promisify(execFile)(`${programs}/pgbench`, [...address, '-U', 'postgres', ...args, 'postgres']);
-  await pgbench('--initialize', `--scale=${Math.ceil(scale * SCALE_FACTOR)}`);
-  return pgbench;
-}
-
-/** Runs pgbench's own transaction, and `meanwhile` a quarter of the way in. */
-async function runLoad({ home }: Rig, pgbench: Pgbench, seconds: number, meanwhile = async (): Promise<void> => {}) {
-  const logs = mkdtempSync(join(home, 'pgbench-'));
-  await Promise.all([
-    pgbench(`--client=${CLIENTS}`, `--time=${seconds}`, '--log', `--log-prefix=${logs}/log`),
-    sleep(250 * seconds).then(meanwhile),
-  ]);
-  // The third field of each line is that transaction's latency, in microseconds.
-  const latenciesMs = readdirSync(logs)
-    .flatMap((name) => readFileSync(join(logs, name), 'utf8').trim().split('\n'))
-    .map((line) => Number(line.split(' ')[2]) / 1000);
-  return { rate: latenciesMs.length / seconds, slowestMs: latenciesMs.reduce((most, each) => Math.max(most, each)) };
-}
 
 async function takeSnapshot({ client }: MoveCluster): Promise<void> {
   const spec = { source: { persistentVolumeClaimName: 'data-volume-0' } };
@@ -75,8 +36,8 @@ export async function measureDatabase(rig: Rig, scale: number, runs: number): Pr
   rig.teardown.add({ close: () => rm(bare, { recursive: true, force: true, maxRetries: 5 }) });
   await chmod(bare, 0o777);
   const cluster = await startCluster(rig);
-  const onDisk = await startServer(cluster, 'disk', bare, scale);
-  const onVolume = await startServer(cluster, 'volume', '/data', scale);
+  const onDisk = await startServer(cluster, 'disk', { folder: bare, scale, claimBytes: DATABASE_CLAIM_BYTES });
+  const onVolume = await startServer(cluster, 'volume', { folder: '/data', scale, claimBytes: DATABASE_CLAIM_BYTES });
   const seconds = Math.max(4, Math.ceil(scale * RUN_SECONDS));
   const samples = await repeat(runs, async () => {
     const disk = await runLoad(rig, onDisk, seconds);

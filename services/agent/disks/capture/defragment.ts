@@ -15,8 +15,8 @@ import type { ExtentList } from '../transfer/blocks/extents.ts';
 import { type ByteSpan, endOf } from '../transfer/blocks/spans.ts';
 
 const WINDOW_BYTES = 1024 * 1024;
-/** Up to this many, the extents stall a capture for less than its changes do. */
-export const EXTENTS_ALLOWED = 16_384;
+/** Up to this many, extents cost a capture less than rewriting them would. */
+export const EXTENTS_ALLOWED = 32_768;
 /** A window with fewer is not worth its writes. */
 const WINDOW_EXTENTS_MIN = 16;
 const WINDOWS_A_CAPTURE = 16;

@@ -1,5 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { type DataState, DataStateSchema, type VolumeSnapshot } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { Limiter } from '../../../../libs/basics/async/limiter.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import {
@@ -10,6 +11,7 @@ import type { DiskContext } from '../context.ts';
 import { type Copies, placeOfSnapshot } from '../copies/copies.ts';
 import { adopt, destroy, ready } from '../copies/life-cycle.ts';
 import type { CopyRecord } from '../copies/records.ts';
+import { withLocks } from '../replicas/locks.ts';
 import { notFound } from '../tools/disk-tools.ts';
 import { type Reflink, reflinkAtOneInstant } from './reflink.ts';
 
@@ -35,11 +37,8 @@ function groupOf({ wanted }: DiskContext, snapshot: VolumeSnapshot): VolumeSnaps
     .sort((a, b) => (uidOf(a) < uidOf(b) ? -1 : 1));
 }
 
-/** Always in the order of their ids, so that two callers cannot wait for each other. */
-function withLocks(copies: Copies, ids: readonly string[], work: () => Promise<void>): Promise<void> {
-  const [first, ...rest] = [...new Set(ids)].sort();
-  return first === undefined ? work() : copies.withLock(first, () => withLocks(copies, rest, work));
-}
+const locksOf = (copies: Copies, ids: readonly string[]): Limiter[] =>
+  [...new Set(ids)].map((id) => (work) => copies.withLock(id, work));
 
 /** Pooled images at one instant, and then the others in turn. */
 async function fill({ copies, signal }: DiskContext, pairs: readonly { volume: string; copy: CopyRecord }[]) {
@@ -69,7 +68,7 @@ async function take(context: DiskContext, group: readonly VolumeSnapshot[]): Pro
     refuse('a snapshot of its group is being deleted');
   const pairs: { volume: string; copy: CopyRecord }[] = [];
   for (const each of group) pairs.push({ volume: volumeOf(each), copy: await copies.begin(placeOfSnapshot(each), 0) });
-  await withLocks(copies, group.map(volumeOf), () => fill(context, pairs));
+  await withLocks(locksOf(copies, group.map(volumeOf)), () => fill(context, pairs));
   // A snapshot counts only once it has been seen to mount.
   for (const { copy } of pairs) await copies.attach(copy);
   for (const { copy } of pairs) await copies.records.save({ ...copy, stage: 'ready' });
@@ -92,7 +91,7 @@ async function takeWithGroup(context: DiskContext, snapshot: VolumeSnapshot): Pr
     context.revisit(uidOf(first));
     return `it is taken together with ${metaOf(first).name}`;
   }
-  await withLocks(copies, rest.map(uidOf), () => take(context, group));
+  await withLocks(locksOf(copies, rest.map(uidOf)), () => take(context, group));
   for (const each of rest) context.revisit(uidOf(each));
   return undefined;
 }
