@@ -10,22 +10,11 @@ const REMEDY = 'add a node or some room, or lower its copies';
 
 export type AdditionResult = { readonly node: string } | { readonly refusal: string };
 
-/** Until the node has reported on a diverged volume, it may still keep that data under this volume's uid. */
-function awaitsDivergence({ view }: StorageContext, node: string, volumes: readonly PersistentVolume[]): boolean {
-  return [...view.storageIndex.volumesOn(node)].some(
-    ({ spec, status }) =>
-      spec?.allocation?.node === node &&
-      volumes.some(({ metadata }) => metadata?.uid === spec.divergedFrom?.volume?.uid) &&
-      !['Ready', 'Missing', 'Failed'].includes(status?.data?.state ?? ''),
-  );
-}
-
 async function addOn(
   context: StorageContext,
   node: string,
   volumes: readonly PersistentVolume[],
 ): Promise<AdditionResult> {
-  if (awaitsDivergence(context, node, volumes)) return { refusal: `${node} has yet to set its diverged copy aside` };
   const lacking = volumes.filter(({ spec }) => !copyOn(spec, node, 'Replica')).map((each) => metaOf(each).name);
   const refusal = await context.allocate({ case: 'addReplicas', value: { volumes: lacking, node } });
   return refusal === undefined ? { node } : { refusal };

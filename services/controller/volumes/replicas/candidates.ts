@@ -24,8 +24,7 @@ function whyUnfit({ volume }: Member, replica: Replica | undefined): string | un
   if (replica === undefined) return 'has no replica';
   const { report } = replica;
   if (report === undefined) return 'has not been reported on';
-  if (report.failed) return `has a failed replica (${report.problem})`;
-  if (report.ageMs === undefined) return 'has a replica that is not whole yet';
+  if (report.ageMs === undefined) return `has a replica that ${report.failed ? 'has failed' : 'is not whole yet'}`;
   return report.generation > (volume.spec?.dataGeneration ?? 0) ? 'has data that the store does not know' : undefined;
 }
 
@@ -46,6 +45,12 @@ export function candidateOn(node: string, members: readonly Member[], group: Rep
     (member) => replicaOn(member, node)?.report?.generation === member.volume.spec?.dataGeneration,
   );
   return { node, members, replicas, isOfThisGeneration, ageMs: Math.max(...replicas.map(({ ageMs = 0 }) => ageMs)) };
+}
+
+/** A replica that its node cannot keep up may still be whole. Only the operator promotes one. */
+export function faultOf({ node, replicas }: Candidate): string | undefined {
+  const failed = replicas.find(({ report }) => report?.failed);
+  return failed && `the replica on ${node} is whole, but has failed: ${failed.message}`;
 }
 
 /** The newest of the candidates, or else all the reasons why there is none. */

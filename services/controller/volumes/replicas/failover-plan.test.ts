@@ -37,6 +37,7 @@ describe('unasked', () => {
       /^wait .*cordoned/,
     ],
     ['a member is not whole', group([auto({ n2: cutOff() }), auto({ n2: BUILDING }, 'b')], dead), /^wait .*not whole/],
+    ['it is whole on a failing disk', group([auto({ n2: cutOff({ failed: true }) })], dead), /^wait .*has failed/],
     ['members differ', group([auto({ n2: cutOff() }), auto({ n2: cutOff({ capture: 'd' }) }, 'b')], dead), /instants/],
     ['the pod is bare', group([auto({ n2: cutOff() })], dead, { pods: [podOf()] }), /^wait .*no workload/],
     ['it is a daemon', group([auto({ n2: cutOff() })], dead, { pods: [podOf('DaemonSet')] }), /^wait .*DaemonSet/],

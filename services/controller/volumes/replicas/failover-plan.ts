@@ -4,7 +4,15 @@ import type { FailoverFence } from '../../../../gen/berth/v1/volume_pb.ts';
 import { fenceOf, predatesRestore } from '../../../../libs/model/volumes/failover.ts';
 import { isReplicated, needsLease } from '../../../../libs/model/volumes/replication.ts';
 import { nameOf } from '../moves/move-group.ts';
-import { type Candidate, candidateOn, leaseWaitMs, newestOf, replicaNodesIn, whyPodsStay } from './candidates.ts';
+import {
+  type Candidate,
+  candidateOn,
+  faultOf,
+  leaseWaitMs,
+  newestOf,
+  replicaNodesIn,
+  whyPodsStay,
+} from './candidates.ts';
 import { type Member, type ReplicaGroup, replicaOn } from './replica-group.ts';
 
 /** The share of a lease for which the primary must be silent before it is fenced. */
@@ -81,7 +89,11 @@ function automaticCandidate(node: string, members: readonly Member[], group: Rep
   if (!group.followsStore) return `${group.node} has not reported since the store was restored`;
   const limitSeconds = Math.min(...members.map(({ volume }) => volume.spec?.replication?.maxCopyAgeSeconds ?? 0));
   if (candidate.ageMs > limitSeconds * 1000) return `the replica on ${node} is older than maxCopyAge, ${limitSeconds}s`;
-  return whyPodsStay(group, node) ?? (group.nodeNamed(node).isCordoned ? `${node} is cordoned` : candidate);
+  return (
+    faultOf(candidate) ??
+    whyPodsStay(group, node) ??
+    (group.nodeNamed(node).isCordoned ? `${node} is cordoned` : candidate)
+  );
 }
 
 function considerFence(group: ReplicaGroup): FailoverStep {

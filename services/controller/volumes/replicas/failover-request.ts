@@ -5,7 +5,15 @@ import type { FailoverVolumeRequest } from '../../../../gen/berth/v1/volume_serv
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
 import { nameOf } from '../moves/move-group.ts';
-import { type Candidate, candidateOn, leaseWaitMs, newestOf, replicaNodesIn, whyPodsStay } from './candidates.ts';
+import {
+  type Candidate,
+  candidateOn,
+  faultOf,
+  leaseWaitMs,
+  newestOf,
+  replicaNodesIn,
+  whyPodsStay,
+} from './candidates.ts';
 import { isPrimaryReady, type Member, type ReplicaGroup, replicaOn } from './replica-group.ts';
 
 export interface RequestedFailover {
@@ -25,10 +33,12 @@ function candidateWith(member: Member, node: string, group: ReplicaGroup): Candi
   return candidateOn(node, together, group);
 }
 
-function warningsFor({ node, members }: Candidate, group: ReplicaGroup): string[] {
+function warningsFor(candidate: Candidate, group: ReplicaGroup): string[] {
+  const { node, members } = candidate;
   const left = group.members.filter((member) => !members.includes(member) && replicaOn(member, node));
   return [
     ...left.map(({ volume }) => `${nameOf(volume)} stays on ${group.node}: its replica does not hold the same instant`),
+    faultOf(candidate),
     whyPodsStay(group, node),
     group.nodeNamed(node).isCordoned && `${node} is cordoned, so no pod starts there until it is uncordoned`,
   ].filter((each) => typeof each === 'string');
