@@ -25,6 +25,8 @@ describe('unasked', () => {
     ['only the control plane is cut off', group([auto({ n2: {} })], dead), /^wait .*no whole replica has lost touch/],
     ['only the replica is cut off', group([auto({ n2: cutOff() })], { n1: { silentMs: 7_999 } }), /^wait$/],
     ['only an unfilled replica is cut off', group([auto({ n2: {}, n3: cutOff({ ageMs: undefined }) })], dead), /^wait/],
+    ['the controller was cut off', group([auto({ n2: cutOff() })], {}, { sinceOfferMs: 60_000 }), /^wait$/],
+    ['a deleted node still offers', group([auto({ n2: cutOff() })], { n1: DELETED }, { sinceOfferMs: 1 }), /^wait$/],
     ['two could take over', group([auto({ n2: cutOff(), n3: cutOff({ ageMs: 1 }) })], dead), /^fence n3/],
     ['the class says Manual', group([member('a', { n2: cutOff() })], dead), /^wait .*failover a --node-is-gone/],
     ['one member says Manual', group([auto({ n2: cutOff() }), member('b', { n2: cutOff() })], dead), /^wait/],

@@ -45,8 +45,13 @@ function replicaMissesPrimary(group: ReplicaGroup, members: readonly Member[]): 
   );
 }
 
-const controlPlaneMissesPrimary = ({ node, nodeNamed }: ReplicaGroup, members: readonly Member[]): boolean =>
-  nodeNamed(node).silentMs >= silenceLimitMs(members);
+/** Silence is metered in ticks, and may run ahead of the time since the last offer, by which a fence is lifted. */
+function controlPlaneMissesPrimary(
+  { node, nodeNamed, sinceOfferMs }: ReplicaGroup,
+  members: readonly Member[],
+): boolean {
+  return Math.min(nodeNamed(node).silentMs, sinceOfferMs) >= silenceLimitMs(members);
+}
 
 /** The operator's command for a failover that Berth will not make, or finish, by itself. */
 function commandFor({ node, nodeNamed }: ReplicaGroup, [member]: readonly Member[]): string {
