@@ -77,10 +77,10 @@ test('a volume in use gains a replica, loses it without a trace, and gains anoth
   const { node } = await volume();
   await berth('volume', 'copies', CLAIM, '2');
   const replica = await settledReplica();
-  expect(nodesWithFiles(uid)).toEqual([node, replica].sort());
+  await expect.poll(() => nodesWithFiles(uid), PATIENTLY).toEqual([node, replica].sort());
   await berth('volume', 'copies', CLAIM, '1');
   await expect.poll(entries, PATIENTLY).toEqual([]);
-  expect(nodesWithFiles(uid)).toEqual([node]);
+  await expect.poll(() => nodesWithFiles(uid), PATIENTLY).toEqual([node]);
   await berth('volume', 'copies', CLAIM, '2');
   await settledReplica();
 });
@@ -94,7 +94,7 @@ test('a drain goes by the replica, sends almost nothing, loses no record and lea
   expect(move.status).toMatchObject({ phase: 'Succeeded', destination: replica });
   expect(Number(move.status.sentBytes)).toBeLessThan(BALLAST_BYTES / 4);
   const third = await settledReplica();
-  expect(nodesWithFiles(uid)).toEqual([replica, third].sort());
+  await expect.poll(() => nodesWithFiles(uid), PATIENTLY).toEqual([replica, third].sort());
   expect(plan).toMatch(new RegExp(`a replica is there +${replica} .*\\n.* a new replica +${third} `));
 
   await expect.poll(() => acknowledged().at(-1), PATIENTLY).toContain(replica);
@@ -114,7 +114,10 @@ test('a drain goes by the replica, sends almost nothing, loses no record and lea
 });
 
 test('every copy grows, and deleting the claim leaves no file', async () => {
-  await berth('volume', 'grow', CLAIM, '48Mi');
+  // Without CAP_SYS_RESOURCE the command fails, and the file system grows when the pod next starts.
+  await cluster().berth('volume', 'grow', CLAIM, '48Mi');
+  await cluster().client.delete(kinds.Pod, 'db-0');
+  await expect.poll(async () => (await volume()).bytes, PATIENTLY).toBe(48n << 20n);
   const { name, allocation, copies } = await volume();
   expect([{ allocation }, ...copies].map((each) => each.allocation.bytes)).toEqual(Array(4).fill(48n << 20n));
   await settledReplica();
@@ -122,5 +125,5 @@ test('every copy grows, and deleting the claim leaves no file', async () => {
   await cluster().client.delete(kinds.StatefulSet, 'db');
   await cluster().client.delete(kinds.PersistentVolumeClaim, CLAIM);
   await expect.poll(() => cluster().client.get(kinds.PersistentVolume, name), PATIENTLY).toBeUndefined();
-  expect(nodesWithFiles(uid)).toEqual([]);
+  await expect.poll(() => nodesWithFiles(uid), PATIENTLY).toEqual([]);
 });
