@@ -3,7 +3,6 @@ import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { copiesOf, copyOn } from '../../../../libs/model/volumes/copies.ts';
-import { dropSeal } from '../moves/seal.ts';
 import { takeOverDiverged } from './diverged.ts';
 import type { Replica } from './replica.ts';
 import type { CopyReport } from './report.ts';
@@ -104,9 +103,6 @@ export function createRoleChanges(context: RoleContext, { replicas, wake }: Role
       const record = copies.records.get(uid);
       if (status?.phase === 'Wiping') return release(context, uid);
       if (record?.stage === 'replica') await promote(context, record, generation);
-      // The move that sealed it was switched, and then switched back, and this node heard of neither until now.
-      else if (record?.move && record.stage === 'ready' && record.generation + 2 === generation)
-        await dropSeal(context, { ...record, generation }, record.move);
       if (!copyOn(spec, node, 'Clone')) await release(context, uid);
     },
     retire(replica) {
