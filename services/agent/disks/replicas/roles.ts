@@ -98,6 +98,8 @@ export async function keepReplica(
   else refuse(`this node has a copy of generation ${old.generation}, which it will not overwrite`);
   if (record === old && old.replica === copy.id && old.generation === generation && old.bytes >= place.bytes)
     return old;
+  // The files of an earlier replica are only a start for this one.
+  if (record === old && old.replica !== copy.id) await release(context, place.id);
   record = await copies.records.save({ ...record, replica: copy.id, generation });
   await context.sources.logs.remove(place.id);
   if (record.bytes >= place.bytes) return record;

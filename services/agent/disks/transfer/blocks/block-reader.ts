@@ -1,20 +1,17 @@
 import { createHash } from 'node:crypto';
 import { read } from 'node:fs';
 import { constants, type FileHandle, open } from 'node:fs/promises';
-import { promisify } from 'node:util';
 import { chunksOf } from '../../../../../libs/basics/async/chunks.ts';
 import type { Limiter } from '../../../../../libs/basics/async/limiter.ts';
-import { errnoOf, refuse } from '../../../../../libs/basics/errors/berth-error.ts';
+import { BerthError, errnoOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import { PIECE_MAX_BYTES } from '../network/link.ts';
-import { type ByteSpan, endOf } from './spans.ts';
+import { type ByteSpan, bytesIn, endOf } from './spans.ts';
 
 declare const WebAssembly: { Memory: new (size: { initial: number }) => { buffer: ArrayBuffer } };
 
 const WASM_PAGE_BYTES = 64 * 1024;
 const READS_AHEAD = 3;
 export const ZEROS: Buffer = Buffer.alloc(PIECE_MAX_BYTES);
-/** Cheaper by the call than a FileHandle's own method, which counts over thousands of small spans. */
-const readAt = promisify(read);
 
 export const isZero = (bytes: Buffer): boolean => bytes.equals(ZEROS.subarray(0, bytes.length));
 
@@ -40,6 +37,35 @@ export function partsOf({ spans, bytes }: BlockBatch, { joined = false } = {}): 
     start = end;
   }
   return parts;
+}
+
+/**
+ * Queues a batch's reads or writes together. One at a time, each would wait for two threads to wake, which costs more
+ * than a small span's I/O. It ends only once they all have, since the buffer is then reused.
+ */
+export function forEachPart(
+  batch: BlockBatch,
+  start: (part: { offset: number; bytes: Buffer }, done: (error: Error | null) => void) => void,
+): Promise<void> {
+  const parts = partsOf(batch, { joined: true });
+  return new Promise((resolve, reject) => {
+    let left = parts.length + 1;
+    let failure: unknown;
+    function done(error: unknown): void {
+      failure ??= error;
+      if (--left > 0) return;
+      if (failure) reject(failure);
+      else resolve();
+    }
+    for (const part of parts) {
+      try {
+        start(part, done);
+      } catch (error) {
+        done(error);
+      }
+    }
+    done(null);
+  });
 }
 
 /** Memory that no read is using. The next read takes it, unless the collector has. */
@@ -102,13 +128,13 @@ export class BlockReader {
   }
 
   async #fill(batch: BlockBatch): Promise<BlockBatch> {
-    let filled = 0;
-    for (const { offset, bytes } of partsOf(batch, { joined: true })) {
-      const { bytesRead } = await readAt(this.#file.fd, bytes, 0, bytes.length, offset);
-      if (bytesRead < bytes.length) refuse(`it cannot be read past byte ${offset + bytesRead}`);
-      filled += bytesRead;
-    }
-    return { spans: batch.spans, bytes: batch.bytes.subarray(0, filled) };
+    await forEachPart(batch, ({ offset, bytes }, done) =>
+      read(this.#file.fd, bytes, 0, bytes.length, offset, (error, count) => {
+        if (error || count === bytes.length) done(error);
+        else done(new BerthError('FailedPrecondition', `it cannot be read past byte ${offset + count}`));
+      }),
+    );
+    return { spans: batch.spans, bytes: batch.bytes.subarray(0, bytesIn(batch.spans)) };
   }
 }
 

@@ -2,18 +2,21 @@ import { write } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { promisify } from 'node:util';
 import { PIECE_MAX_BYTES } from '../network/link.ts';
-import { type BlockBatch, partsOf, ZEROS } from './block-reader.ts';
+import { type BlockBatch, forEachPart, ZEROS } from './block-reader.ts';
 import { type ByteSpan, merged, piecesOf } from './spans.ts';
 
 /** A flush starts after this many bytes, so that the disk works while more data arrives. */
 const FLUSH_BYTES = 64 * 1024 * 1024;
-const writeAt = promisify(write);
 
-export async function writeAll({ fd }: FileHandle, bytes: Uint8Array, offset: number): Promise<void> {
-  for (let done = 0; done < bytes.length; ) {
-    done += (await writeAt(fd, bytes, done, bytes.length - done, offset + done)).bytesWritten;
-  }
+function writeFully(fd: number, bytes: Uint8Array, offset: number, done: (error: Error | null) => void): void {
+  write(fd, bytes, 0, bytes.length, offset, (error, count) => {
+    if (error || count === bytes.length) done(error);
+    else writeFully(fd, bytes.subarray(count), offset + count, done);
+  });
 }
+
+export const writeAll = ({ fd }: FileHandle, bytes: Uint8Array, offset: number): Promise<void> =>
+  promisify(writeFully)(fd, bytes, offset);
 
 /** Every write and sync goes through one open file, so the kernel reports each failure to it. */
 export class BlockWriter {
@@ -32,7 +35,7 @@ export class BlockWriter {
   }
 
   async write(batch: BlockBatch): Promise<void> {
-    for (const { offset, bytes } of partsOf(batch, { joined: true })) await writeAll(this.#file, bytes, offset);
+    await forEachPart(batch, ({ offset, bytes }, done) => writeFully(this.#file.fd, bytes, offset, done));
     this.#unflushedBytes += batch.bytes.length;
     if (this.#unflushedBytes < FLUSH_BYTES) return;
     await this.#flushing;
