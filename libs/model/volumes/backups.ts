@@ -55,7 +55,11 @@ export function decodePassphrase(bytes: Uint8Array): string {
 
 /** `name` is the Secret's, for messages. */
 export function credentialsOf(name: string, data: Readonly<Record<string, Uint8Array>>): Credentials {
-  const text = (key: string): string => new TextDecoder().decode(data[key]).trim();
+  function text(key: string): string {
+    const value = new TextDecoder().decode(data[key]).trim();
+    // Node would refuse it as a variable, with an error that repeats it.
+    return value.includes('\0') ? refuse(`"${key}" in the Secret ${name} holds a NUL character`) : value;
+  }
   const passphrase = decodePassphrase(data[SECRET_KEYS.passphrase] ?? new Uint8Array());
   if (passphrase === '') refuse(`the Secret ${name} has no "${SECRET_KEYS.passphrase}"`);
   return {

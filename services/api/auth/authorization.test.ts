@@ -47,6 +47,7 @@ const OPEN_TO_TENANTS = {
   'AppService.StartOneOff': ['exec-allow', { namespace: 'a', app: 'x' }],
   'WorkloadService.ListRevisions': ['view', { name: { kind: 'Deployment', ...pod } }],
   'WorkloadService.Evict': ['base', pod],
+  'VolumeService.ListBackups': ['base', { namespace: 'a' }],
   'ClusterService.Why': ['view', pod],
 };
 

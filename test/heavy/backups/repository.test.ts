@@ -19,6 +19,7 @@ import { parseLocation } from '../../../libs/transport/restic/location.ts';
 import { findRestic } from '../../../libs/transport/restic/program.ts';
 import { Repository } from '../../../libs/transport/restic/repository.ts';
 import { confine } from '../../../services/agent/disks/backups/confinement.ts';
+import { PATIENTLY } from '../../support/claims.ts';
 import { run } from '../../support/loop-disk.ts';
 import { notIsolated } from '../containers/isolation.ts';
 import { stopOnceLocked } from './restic.ts';
@@ -105,7 +106,7 @@ test.skipIf(notIsolated)('no fault of a target, a source or a process harms an e
   const pid = await stopOnceLocked(inRepository());
   let waitingFor = '';
   const waiting = backUp({}, open(to, { node: 'n2', onWait: (why) => (waitingFor = why) }));
-  await vi.waitUntil(() => waitingFor.includes('has locked'));
+  await vi.waitUntil(() => waitingFor.includes('has locked'), PATIENTLY);
   expect(readdirSync(inRepository('locks'))).toHaveLength(1);
   process.kill(pid, 'SIGKILL');
   expect(await pruning).toContain('killed by SIGKILL');

@@ -163,7 +163,7 @@ describe.skipIf(notIsolated)(`backups (seed ${SEED})`, () => {
     writeFileSync(join(path, 'still'), Buffer.alloc(bytes, 'x'));
     const writtenAtMs = Date.now();
     // A file that changes as its snapshot is taken is read again, and objects' times are in whole seconds.
-    await vi.waitUntil(() => Date.now() - writtenAtMs > 1_000);
+    await vi.waitUntil(() => Date.now() - writtenAtMs > 1_000, PATIENTLY);
     const [agent] = [...ofEachProcess('cmdline')].find(([, text]) => text.includes('--node-name\0n1'));
     // A process's count includes its children that have ended.
     const bytesRead = () => Number(/rchar: (\d+)/.exec(readFileSync(`/proc/${agent}/io`, 'utf8'))[1]);
