@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import type { Fault } from './schedule.ts';
+import type { Fault, VolumeFault } from './schedule.ts';
 
 /** What pods request and nodes offer. */
 export interface ResourceAmounts {
@@ -32,6 +32,8 @@ export type Mark =
   | ({ readonly type: 'pod-started' } & PodMark & ResourceAmounts)
   | ({ readonly type: 'pod-stopped' } & PodMark)
   | ({ readonly type: 'record-written'; readonly number: number } & PodMark)
+  /** The replicated volume's writer says this a few times a second, whether or not its writes succeed. */
+  | ({ readonly type: 'writer-alive' } & PodMark)
   | { readonly type: 'command-ran'; readonly operation: string; readonly node: string };
 
 export type Observation =
@@ -49,6 +51,9 @@ export type Observation =
   | { readonly type: 'allocations'; readonly diskMib: Readonly<Record<string, number>> }
   | { readonly type: 'fault'; readonly round: number; readonly fault: Fault; readonly members: readonly string[] }
   | { readonly type: 'healed'; readonly round: number }
+  | { readonly type: 'volume-fault'; readonly fault: VolumeFault }
+  /** The volume has a writer and a Current replica, and no earlier fault of its own can still stop that writer. */
+  | { readonly type: 'volume-settled' }
   | { readonly type: 'powered-off' | 'reconnected'; readonly node: string }
   /** A new pod is asked for from now on, until it runs. */
   | { readonly type: 'placement-wanted'; readonly pod: string; readonly after: string }

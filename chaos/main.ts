@@ -13,7 +13,7 @@ import { historyFile } from './recorder.ts';
 import { checkPromises, formatReport, type PromiseResult } from './report.ts';
 import { isIsolated, rerunIsolated } from './rig/isolation.ts';
 import { patchCopy } from './rig/patch.ts';
-import { describeFault, planRounds } from './schedule.ts';
+import { describeFault, planRounds, planVolumeFaults } from './schedule.ts';
 
 interface Flags {
   readonly seed: number;
@@ -52,9 +52,9 @@ const flags = new Command('npm run chaos --')
   .opts<Flags>();
 
 const without = PROTECTIONS[flags.without ?? ''];
-const rounds =
-  (without ?? PROTECTIONS[flags.aimAt ?? ''])?.rounds ??
-  planRounds(flags.seed, { count: flags.faults, overlap: flags.overlap });
+const aimedAt = without ?? PROTECTIONS[flags.aimAt ?? ''];
+const rounds = aimedAt?.rounds ?? planRounds(flags.seed, { count: flags.faults, overlap: flags.overlap });
+const volumeFaults = aimedAt ? (aimedAt.volumeFaults ?? []) : planVolumeFaults(flags.seed, rounds.length);
 
 /** The first call installs any missing program, which is impossible from inside the network namespace. */
 const findServers = () => ({
@@ -65,9 +65,8 @@ const findServers = () => ({
 function isAsExpected(results: readonly PromiseResult[]): boolean {
   if (without) return results.some(({ promise, result }) => promise === without.keeps && result === 'BROKEN');
   // Aimed faults leave other promises untested.
-  const aimedAt = PROTECTIONS[flags.aimAt ?? '']?.keeps;
   return results.every(
-    ({ promise, result }) => result === 'held' || (result === 'UNTESTED' && (aimedAt ?? promise) !== promise),
+    ({ promise, result }) => result === 'held' || (result === 'UNTESTED' && (aimedAt?.keeps ?? promise) !== promise),
   );
 }
 
@@ -88,17 +87,18 @@ async function run(): Promise<number> {
   const folder = mkdtempSync(join(tmpdir(), 'berth-chaos-'));
   const berth = without ? patchCopy(join(folder, 'patched'), without.patches) : packagePath('bin', 'berth.js');
   const { runChaos } = await import('./run.ts');
-  const running = runChaos({
+  const file = historyFile(folder);
+  await runChaos({
     folder,
     rounds,
+    volumeFaults,
     seed: flags.seed,
     programs: { berth, ...findServers() },
     leaseMs: flags.lease * 1000,
     placementBoundMs: flags.placementBound * 1000,
+    // Without a protection the cluster may never recover, and there is no more to learn once the promise is broken.
+    until: without && (() => untilBroken(without.keeps, file)),
   });
-  const file = historyFile(folder);
-  // Without a protection the cluster may never recover, and there is no more to learn once the promise is broken.
-  await Promise.race([running, ...(without ? [untilBroken(without.keeps, file)] : [])]);
   return report(file);
 }
 
@@ -106,6 +106,7 @@ async function main(): Promise<number> {
   if (flags.judge !== undefined) return report(flags.judge);
   if (flags.plan) {
     for (const round of rounds) console.log(round.map(describeFault).join(', '));
+    if (volumeFaults.length > 0) console.log(`Meanwhile, to the replicated volume: ${volumeFaults.join(', ')}`);
     return 0;
   }
   if (isIsolated()) return run();

@@ -1,6 +1,6 @@
 import type { PromiseName } from './checks/promises.ts';
 import type { Patch } from './rig/patch.ts';
-import type { Fault, Role, Round } from './schedule.ts';
+import type { Fault, Role, Round, VolumeFault } from './schedule.ts';
 
 export interface Protection {
   /** The promise that must be broken without it. */
@@ -9,6 +9,7 @@ export interface Protection {
   readonly patches: readonly Patch[];
   /** The faults that the protection guards against. */
   readonly rounds: readonly Round[];
+  readonly volumeFaults?: readonly VolumeFault[];
 }
 
 const onLeader = (kind: 'kill' | 'pause' | 'isolate', role: Role): Fault => ({ kind, role, which: 'leader' });
@@ -111,6 +112,26 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
       { file: 'services/agent/pod/pod-set.js', find: 'await runtime.removePod({', put: 'void ({' },
     ],
     rounds: KILLED_AGENTS,
+  },
+  watchdog: {
+    keeps: 'a failover leaves one writer',
+    patches: [
+      { file: 'services/agent/disks/lease/watchdog-script.js', find: '[ "$deadline" -gt "$now" ]', put: 'true' },
+    ],
+    rounds: [],
+    volumeFaults: ['pause-primary', 'kill-primary'],
+  },
+  'fence-wait': {
+    keeps: 'a failover leaves one writer',
+    patches: [{ file: 'libs/model/volumes/replication.js', find: 'leaseMilliseconds * 1.1 + 2_000', put: '0' }],
+    rounds: [],
+    volumeFaults: ['isolate-primary', 'pause-primary', 'isolate-primary'],
+  },
+  'replica-renewal': {
+    keeps: 'losing the control plane stops no writer',
+    patches: [{ file: 'libs/model/volumes/lease.js', find: 'byReplicas.length > 0', put: 'false' }],
+    rounds: [],
+    volumeFaults: ['lose-control-plane'],
   },
   'command-journal': {
     keeps: 'no command runs twice',

@@ -11,6 +11,8 @@ export interface Recorder {
   /** The pods that are running according to their own marks, by PID. */
   readonly running: ReadonlyMap<number, PodMark>;
   hasStarted(podName: string): boolean;
+  /** The replicated volume's writer that was last heard from. */
+  lastWriter(): PodMark | undefined;
   /** Whether pods of this name have started on more than one node. */
   hasMoved(podName: string): boolean;
   /** Ends the history. No mark is collected once `look` has begun, so `look` sees the effect of each. */
@@ -27,6 +29,7 @@ export function openRecorder(folder: string): Recorder {
   const nodesByPodName = new Map<string, Set<string>>();
   let unfinishedLine = '';
   let hasEnded = false;
+  let lastWriter: PodMark | undefined;
 
   function append(observation: Observation): void {
     writeSync(history, `${JSON.stringify({ atMs: performance.now(), ...observation })}\n`);
@@ -34,6 +37,7 @@ export function openRecorder(folder: string): Recorder {
       running.set(observation.pid, observation);
       nodesByPodName.set(observation.name, (nodesByPodName.get(observation.name) ?? new Set()).add(observation.node));
     } else if (observation.type === 'pod-stopped') running.delete(observation.pid);
+    else if (observation.type === 'writer-alive') lastWriter = observation;
     else if (observation.type === 'powered-off') {
       for (const { pid, node } of running.values()) if (node === observation.node) running.delete(pid);
     }
@@ -51,6 +55,7 @@ export function openRecorder(folder: string): Recorder {
     marksFile,
     running,
     hasStarted: (podName) => nodesByPodName.has(podName),
+    lastWriter: () => lastWriter,
     hasMoved: (podName) => (nodesByPodName.get(podName)?.size ?? 0) > 1,
     record(observation) {
       if (hasEnded) return;

@@ -39,6 +39,12 @@ function faultTable(history: History): string[] {
   return aligned([['fault', 'all', ...ROLES], ...rows]);
 }
 
+function describeVolumeFaults(history: History): string[] {
+  const faults = eventsOf(history, 'volume-fault').map(({ fault }) => fault);
+  const counts = [...new Set(faults)].map((kind) => `${kind} ${faults.filter((fault) => fault === kind).length}`);
+  return counts.length > 0 ? ['', `To the replicated volume: ${counts.join(', ')}.`] : [];
+}
+
 function describeWaits(history: History): string {
   const waits = placementWaits(history)
     .map(({ waitMs }) => waitMs)
@@ -69,6 +75,7 @@ export function formatReport(history: History, results: readonly PromiseResult[]
     `Seed ${seed}: ${faults.length} faults in ${rounds} rounds, over ${timeOf(history.at(-1) ?? { atMs: 0 })}.`,
     '',
     ...faultTable(history),
+    ...describeVolumeFaults(history),
     '',
     ...aligned(rows),
     '',

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { createDeferred, createScope, sleep } from '../libs/basics/async/wait.ts';
 import { messageOf } from '../libs/basics/errors/berth-error.ts';
@@ -6,25 +6,31 @@ import { kinds } from '../libs/model/resources/kinds.ts';
 import { metaOf } from '../libs/model/resources/metadata.ts';
 import { timeOf } from './checks/check.ts';
 import { isSteady } from './checks/processes.ts';
+import { startReplicatedWriter, strikeVolume } from './failovers.ts';
 import { addEntries, contendForKeys, firstKeys } from './load/keys.ts';
 import { apply, get, type Load, list } from './load/load.ts';
 import { createManifests, type Manifests, WRITER_CLAIM, WRITER_POD } from './load/manifests.ts';
 import { competeForCapacity, moveVolume, placeProbe, recordAllocations, sendCommands } from './load/workloads.ts';
 import { createRandom } from './random.ts';
 import { openRecorder, type Recorder } from './recorder.ts';
-import { type Cluster, type ClusterOptions, NODES, startAll, startCluster } from './rig/cluster.ts';
+import { type Cluster, type ClusterOptions, NODES, startAll, startCluster, stateFolderOf } from './rig/cluster.ts';
 import { inject, victimsOf } from './rig/faults.ts';
 import { NODE_CAPACITY } from './rig/launch-specs.ts';
+import { powerOffPoolNode } from './rig/volume-faults.ts';
 import { becomesTrue, retryUntilAnswered, waitFor } from './rig/wait.ts';
-import { describeFault, isOutage, type Round } from './schedule.ts';
+import { describeFault, isOutage, type Round, type VolumeFault } from './schedule.ts';
 
 /** A fault lasts at least this many leases, so that a successor has taken over when its victim returns. */
 const FAULT_LEASES = 1.75;
 
-export interface RunOptions extends Omit<ClusterOptions, 'onCrash'> {
+export interface RunOptions extends Omit<ClusterOptions, 'onCrash' | 'hasPoolNodes'> {
   readonly seed: number;
   readonly rounds: readonly Round[];
+  /** With none, the run has no replicated volume. */
+  readonly volumeFaults: readonly VolumeFault[];
   readonly placementBoundMs: number;
+  /** Ends the run early when it resolves. */
+  until?(): Promise<void>;
 }
 
 interface Run extends RunOptions {
@@ -108,18 +114,29 @@ async function recordFinalState({ cluster, recorder, load }: Run): Promise<void>
   }));
 }
 
-/** Leaves a history in the run's folder, and the cluster running: it ends with the namespaces. */
+/** Loop devices belong to the machine, and a pool's file takes hundreds of mebibytes. */
+async function removePools(cluster: Cluster | undefined, folder: string): Promise<void> {
+  for (const agent of cluster?.poolAgents ?? []) {
+    await powerOffPoolNode(agent, folder);
+    rmSync(stateFolderOf(folder, agent.host.name), { recursive: true, force: true });
+  }
+}
+
+/** Leaves a history in the run's folder, and most of the cluster running: that ends with the namespaces. */
 export async function runChaos(options: RunOptions): Promise<void> {
-  const { folder, seed, placementBoundMs } = options;
+  const { folder, seed, placementBoundMs, volumeFaults, until } = options;
   const recorder = openRecorder(folder);
   const loading = createScope();
   const tasks: Promise<void>[] = [];
   const failure = createDeferred<never>();
+  const hasPoolNodes = volumeFaults.length > 0;
+  let started: Cluster | undefined;
 
   async function runAll(): Promise<void> {
     logProgress('starting the cluster');
     const onCrash = (member: string, lastWords: string) => recorder.record({ type: 'crashed', member, lastWords });
-    const cluster = await startCluster({ ...options, onCrash });
+    const cluster = await startCluster({ ...options, hasPoolNodes, onCrash });
+    started = cluster;
     const run: Run = {
       ...options,
       cluster,
@@ -128,7 +145,9 @@ export async function runChaos(options: RunOptions): Promise<void> {
       load: { clients: cluster.clients, recorder, random: createRandom(seed, 'load'), signal: loading.signal },
       background: (work) => void tasks.push(work.catch(failure.reject)),
     };
+    if (hasPoolNodes) await startReplicatedWriter(run);
     await startLoad(run);
+    if (hasPoolNodes) run.background(strikeVolume(run, volumeFaults, logProgress));
     for (const [index, round] of options.rounds.entries()) await runRound(run, round, index + 1);
     await waitFor('the volume to move', () => recorder.hasMoved(WRITER_POD));
     loading.abort();
@@ -139,8 +158,9 @@ export async function runChaos(options: RunOptions): Promise<void> {
 
   recorder.record({ type: 'began', seed, nodeRoom: NODE_CAPACITY, placementBoundMs });
   try {
-    await Promise.race([runAll(), failure.promise]);
+    await Promise.race([runAll(), failure.promise, ...(until ? [until()] : [])]);
   } catch (error) {
     recorder.recordLast(() => ({ type: 'abandoned', reason: messageOf(error) }));
   }
+  await removePools(started, folder);
 }

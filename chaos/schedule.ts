@@ -30,6 +30,20 @@ export type Fault =
 /** Faults that strike together, and are healed together. */
 export type Round = readonly Fault[];
 
+/** These strike the two nodes of a replicated volume, one after another, while the rounds go on. */
+export const VOLUME_FAULTS = [
+  'lose-control-plane',
+  'pause-primary',
+  'kill-primary',
+  'isolate-primary',
+  'power-off-primary',
+  'part-from-replica',
+  'kill-replica',
+] as const;
+export type VolumeFault = (typeof VOLUME_FAULTS)[number];
+
+/** A volume's fault takes about as long as this many rounds. */
+const ROUNDS_PER_VOLUME_FAULT = 3;
 const CLOCK_STEPS_HOURS = [-24, -1, 1, 24];
 const THREE = [1, 2, 3];
 
@@ -104,4 +118,13 @@ export function planRounds(seed: number, { count, overlap }: { count: number; ov
     left -= round.length;
   }
   return rounds;
+}
+
+/** Even the shortest run has the first two, which test both of the volume's promises. */
+export function planVolumeFaults(seed: number, rounds: number): VolumeFault[] {
+  const random = createRandom(seed, 'volume');
+  const count = Math.max(2, Math.floor(rounds / ROUNDS_PER_VOLUME_FAULT));
+  const faults: VolumeFault[] = [...VOLUME_FAULTS];
+  while (faults.length < count) faults.push(...random.shuffled(VOLUME_FAULTS));
+  return faults.slice(0, count);
 }

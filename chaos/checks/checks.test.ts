@@ -46,6 +46,9 @@ const reconnected: Observation = { type: 'reconnected', node: 'n1' };
 const wanted: Observation = { type: 'placement-wanted', pod: 'uid-1', after: 'a kill' };
 const [one, two] = [pod('hog', 1), pod('hog', 2)];
 const [writer, movedWriter] = [pod('writer', 1), pod('writer', 2, 'n2')];
+const alive = (mark: PodMark): Observation => ({ type: 'writer-alive', ...mark });
+const settled: Observation = { type: 'volume-settled' };
+const loss: Observation = { type: 'volume-fault', fault: 'lose-control-plane' };
 const [steady, steadyAgain] = [pod('steady', 1), pod('steady', 2, 'n1', 'uid-1')];
 
 const CASES: Record<
@@ -82,6 +85,14 @@ const CASES: Record<
   'no volume has two writers': {
     kept: [start(writer), stop(writer), start(movedWriter)],
     broken: { 'while one ran on n1': [start(writer), start(movedWriter), stop(writer)] },
+  },
+  'a failover leaves one writer': {
+    kept: [writer, writer, movedWriter, movedWriter].map(alive),
+    broken: { 'still ran on n1': [writer, movedWriter, writer, movedWriter, writer].map(alive) },
+  },
+  'losing the control plane stops no writer': {
+    kept: [alive(writer), settled, loss, alive(writer), { ...loss, fault: 'pause-primary' }, alive(movedWriter)],
+    broken: { 'on n1 was stopped': [alive(writer), settled, loss, alive(two)] },
   },
   'no command runs twice': {
     kept: [ran('a', 'n1'), ran('a', 'n2'), ran('b', 'n1')],

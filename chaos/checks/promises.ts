@@ -1,4 +1,5 @@
 import type { HistoryCheck } from './check.ts';
+import { aFailoverLeavesOneWriter, losingTheControlPlaneStopsNoWriter } from './failover.ts';
 import { eachKeyIsLinearizable } from './linearizable.ts';
 import { noDiskIsOverbooked, noNodeIsOverbooked, noPodIsBoundTwice, placementResumes } from './placement.ts';
 import {
@@ -16,6 +17,8 @@ export const PROMISES = {
   'no node is overbooked': noNodeIsOverbooked,
   'no disk is overbooked': noDiskIsOverbooked,
   'no volume has two writers': noVolumeHasTwoWriters,
+  'a failover leaves one writer': aFailoverLeavesOneWriter,
+  'losing the control plane stops no writer': losingTheControlPlaneStopsNoWriter,
   'no command runs twice': noCommandRunsTwice,
   'no running pod is restarted': noRunningPodIsRestarted,
   'a cut-off agent restarts its pods': aCutOffAgentRestartsItsPods,

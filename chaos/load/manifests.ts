@@ -18,14 +18,26 @@ const WRITE_RECORDS = `left=-1; trap 'left=8' TERM; started
   done
   mark pod-stopped`;
 
+/** It ignores failed writes, so only a kill ends its marks. */
+const KEEP_WRITING = 'while :; do echo x >> data/records; mark writer-alive; sleep 0.25; done';
+
 const ONE_ON_EACH_NODE = { constraints: [{ attribute: 'hostname', op: 'UNIQUE' }] };
 const claimOf = (diskMib: number) => ({
   accessModes: ['ReadWriteOnce'],
   resources: { requests: { storage: `${diskMib}Mi` } },
 });
 
+function affinityTo(nodes: readonly string[]): object {
+  const matchExpressions = [{ key: 'kubernetes.io/hostname', operator: 'In', values: nodes }];
+  const required = { nodeSelectorTerms: [{ matchExpressions }] };
+  return { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: required } };
+}
+
 export const WRITER_POD = 'writer-0';
 export const WRITER_CLAIM = `data-${WRITER_POD}`;
+export const REPLICATED_CLAIM = 'data-replicated-0';
+/** Keeps the rest of the load off the replicated volume's nodes. */
+export const POOL_TAINT = { key: 'pool', effect: 'NoSchedule' };
 
 /** The pods of the load. Each is a shell that appends to `marksFile` when it starts and stops. */
 export function createManifests(marksFile: string) {
@@ -52,11 +64,18 @@ export function createManifests(marksFile: string) {
     return toObject({ apiVersion: 'apps/v1', kind, metadata: { name: labels.app }, spec });
   }
 
-  function statefulSet(app: string, replicas: number, diskMib: number, spec: object, script?: string): AnyObject {
+  function statefulSet(
+    app: string,
+    replicas: number,
+    diskMib: number,
+    spec: object,
+    script?: string,
+    claim = {},
+  ): AnyObject {
     return workload('StatefulSet', replicas, template(app, { milliCpu: 0, diskMib }, spec, script), {
       serviceName: app,
       podManagementPolicy: 'Parallel',
-      volumeClaimTemplates: [{ metadata: { name: 'data' }, spec: claimOf(diskMib) }],
+      volumeClaimTemplates: [{ metadata: { name: 'data' }, spec: { ...claimOf(diskMib), ...claim } }],
     });
   }
 
@@ -66,6 +85,23 @@ export function createManifests(marksFile: string) {
       statefulSet('steady-db', replicas, 1, ONE_ON_EACH_NODE),
     ],
     writer: (): AnyObject => statefulSet('writer', 1, 8, {}, WRITE_RECORDS),
+    /** A writer whose volume fails over between `nodes`. */
+    replicated(nodes: readonly string[], leaseMs: number): AnyObject[] {
+      const name = 'replicated';
+      const failover = { copies: '2', copyInterval: '2s', failover: 'Automatic', failoverLease: `${leaseMs}ms` };
+      const spec = { affinity: affinityTo(nodes), tolerations: [{ ...POOL_TAINT, operator: 'Exists' }] };
+      return [
+        toObject({
+          apiVersion: 'storage.k8s.io/v1',
+          kind: 'StorageClass',
+          metadata: { name },
+          provisioner: 'berth/local',
+          volumeBindingMode: 'WaitForFirstConsumer',
+          parameters: { volumeType: 'Directory', ...failover },
+        }),
+        statefulSet(name, 1, 8, spec, KEEP_WRITING, { storageClassName: name }),
+      ];
+    },
     /** Three fit on a node. They are replaced as soon as their node counts as lost. */
     cpuHogs(replicas: number): AnyObject {
       const tolerations = [
@@ -80,10 +116,7 @@ export function createManifests(marksFile: string) {
     },
     /** It fits anywhere, and must go through the scheduler to one of `nodes`. */
     probe(name: string, nodes: readonly string[]): AnyObject {
-      const matchExpressions = [{ key: 'kubernetes.io/hostname', operator: 'In', values: nodes }];
-      const required = { nodeSelectorTerms: [{ matchExpressions }] };
-      const affinity = { nodeAffinity: { requiredDuringSchedulingIgnoredDuringExecution: required } };
-      const { spec } = template('probe', { milliCpu: 0, diskMib: 0 }, { affinity });
+      const { spec } = template('probe', { milliCpu: 0, diskMib: 0 }, { affinity: affinityTo(nodes) });
       return toObject({ apiVersion: 'v1', kind: 'Pod', metadata: { name }, spec });
     },
     /** It takes a while, so that faults find it running. */

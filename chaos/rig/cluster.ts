@@ -14,6 +14,8 @@ import { createNetwork, type Host, type Network } from './network.ts';
 import { retryUntilAnswered, waitFor } from './wait.ts';
 
 export const NODES = ['node-1', 'node-2', 'node-3'];
+/** Their volumes are images in pools. They hold only the replicated volume, and no round's fault strikes them. */
+export const POOL_NODES = ['pool-1', 'pool-2'];
 /** Equal input gives equal placement, so two schedulers acting at once would go unnoticed unless they differed. */
 const OTHER_STRATEGY = ['--placement-strategy', 'binpack'];
 const DAY_MS = 86_400_000;
@@ -22,16 +24,21 @@ export interface ClusterOptions {
   readonly folder: string;
   readonly programs: { readonly berth: string; readonly etcd: string; readonly nats: string };
   readonly leaseMs: number;
+  readonly hasPoolNodes: boolean;
   readonly onCrash: MemberOptions['onCrash'];
 }
 
 export interface Cluster {
   readonly network: Network;
   readonly members: readonly Member[];
+  /** The agents of POOL_NODES, which are not among `members`. */
+  readonly poolAgents: readonly Member[];
   /** One for each replica of `api`. */
   readonly clients: readonly BerthClient[];
   withRole(role: Role): Member[];
 }
+
+export const stateFolderOf = (folder: string, host: string): string => join(folder, 'state', host);
 
 export function leaderAmong(members: readonly Member[]): Member | undefined {
   return members
@@ -45,7 +52,8 @@ export async function startAll(members: readonly Member[]): Promise<void> {
 }
 
 /** Every process has a network namespace to itself. All of it is set up as in production: TLS, operator-mode NATS, joins. */
-export async function startCluster({ folder, programs, leaseMs, onCrash }: ClusterOptions): Promise<Cluster> {
+export async function startCluster(options: ClusterOptions): Promise<Cluster> {
+  const { folder, programs, leaseMs, hasPoolNodes, onCrash } = options;
   const network = createNetwork();
   const members: Member[] = [];
   const withRole = (role: Role): Member[] => members.filter((member) => member.role === role);
@@ -54,7 +62,7 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
 
   function add(role: Role, hosts: readonly Host[], specFor: (host: Host, stateFolder: string) => LaunchSpec): void {
     for (const [index, host] of hosts.entries()) {
-      const stateFolder = join(folder, 'state', host.name);
+      const stateFolder = stateFolderOf(folder, host.name);
       members.push(new Member({ role, number: index + 1, host, folder, onCrash, ...specFor(host, stateFolder) }));
     }
   }
@@ -96,16 +104,21 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
   const clients = await Promise.all(
     withRole('api').map(({ host }) => connect({ home, address: `${host.address}:${API_PORT}`, ca: tls.authorityFile })),
   );
-  const access = { case: 'join', value: { uses: NODES.length } } as const;
+  const access = { case: 'join', value: { uses: NODES.length + POOL_NODES.length } } as const;
   const { token } = await retryUntilAnswered(clients, 'a join token', ({ channel }) =>
     createClient(TokenService, channel).createToken({ subject: 'nodes', access, lifetimeSeconds: 3_600 }),
   );
-  add('agent', hostsFor('node', NODES.length), ({ name }, stateFolder) =>
+  const agentSpec = ({ name }: Host, env: NodeJS.ProcessEnv = {}): LaunchSpec =>
     berthLaunchSpec(programs.berth, ['agent', '--join', token, '--node-name', name], {
-      BERTH_HOME: stateFolder,
+      BERTH_HOME: stateFolderOf(folder, name),
       BERTH_POD_NETWORK: 'off',
-    }),
-  );
-  await startAll(members);
-  return { network, members, clients, withRole };
+      ...env,
+    });
+  add('agent', hostsFor('node', NODES.length), (host) => agentSpec(host));
+  const poolAgents = hostsFor('pool', hasPoolNodes ? POOL_NODES.length : 0).map((host, index) => {
+    const spec = agentSpec(host, { BERTH_VOLUME_IMAGES: 'auto' });
+    return new Member({ role: 'agent', number: NODES.length + index + 1, host, folder, onCrash, ...spec });
+  });
+  await startAll([...members, ...poolAgents]);
+  return { network, members, poolAgents, clients, withRole };
 }

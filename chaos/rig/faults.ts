@@ -10,7 +10,7 @@ import { becomesTrue, waitFor } from './wait.ts';
 const BOOT_WAIT_MS = 30_000;
 const HOUR_MS = 3_600_000;
 
-type Heal = () => void | Promise<void>;
+export type Heal = () => void | Promise<void>;
 
 /** The members that a fault would hit now. Undefined if it targets a leader and there is none. */
 export function victimsOf(fault: Fault, cluster: Cluster): Member[] | undefined {
@@ -24,16 +24,29 @@ export function victimsOf(fault: Fault, cluster: Cluster): Member[] | undefined 
 
 const hostsOf = (members: readonly Member[]): Host[] => [...new Set(members.map(({ host }) => host))];
 
-function isolate(hosts: readonly Host[], { network, members }: Cluster): Heal {
-  const others = hostsOf(members).filter((host) => !hosts.includes(host));
+export function isolate(hosts: readonly Host[], { network, members, poolAgents }: Cluster): Heal {
+  const others = hostsOf([...members, ...poolAgents]).filter((host) => !hosts.includes(host));
   return network.partition(hosts, others);
 }
 
-async function kill(victims: readonly Member[]): Promise<Heal> {
+export async function kill(victims: readonly Member[]): Promise<Heal> {
   await Promise.all(victims.map((victim) => victim.kill()));
   return () => {
     for (const victim of victims) victim.start();
   };
+}
+
+/** Kills every process on the host. The result starts those of `members` that ran there. */
+export async function powerOff(host: Host, members: readonly Member[]): Promise<Heal> {
+  // All are frozen first: when the power goes, no process sees another end.
+  for (const pid of pidsOn(host)) signalIfThere(pid, 'SIGSTOP');
+  const boot = await kill(members.filter((member) => member.host === host));
+  await waitFor(`${host.name} to power off`, () => {
+    const left = pidsOn(host);
+    for (const pid of left) signalIfThere(pid, 'SIGKILL');
+    return left.length === 0;
+  });
+  return boot;
 }
 
 async function reboot(host: Host, cluster: Cluster, recorder: Recorder): Promise<Heal> {
@@ -41,14 +54,7 @@ async function reboot(host: Host, cluster: Cluster, recorder: Recorder): Promise
   const steadyPods = (): number =>
     [...recorder.running.values()].filter((pod) => pod.node === host.name && isSteady(pod)).length;
   const before = steadyPods();
-  // All are frozen first: when the power goes, no process sees another end.
-  for (const pid of pidsOn(host)) signalIfThere(pid, 'SIGSTOP');
-  const boot = await kill(cluster.members.filter((member) => member.host === host));
-  await waitFor(`${host.name} to power off`, () => {
-    const left = pidsOn(host);
-    for (const pid of left) signalIfThere(pid, 'SIGKILL');
-    return left.length === 0;
-  });
+  const boot = await powerOff(host, cluster.members);
   recorder.record({ type: 'powered-off', node: host.name });
   await boot();
   return async () => {

@@ -27,8 +27,8 @@ const SETTINGS = {
   BERTH_RESTART_BACKOFF_MAX: '500ms',
   BERTH_NODE_CPU: `${NODE_CAPACITY.milliCpu}m`,
   BERTH_VOLUME_DIRECTORY: `default=:${NODE_CAPACITY.diskMib}Mi`,
-  // Loop devices, cgroups and a container engine belong to the machine, and would outlive the run.
   BERTH_VOLUME_IMAGES: 'off',
+  // Cgroups and a container engine belong to the machine, and would outlive the run.
   BERTH_WITHOUT_HOST_FEATURE: 'cgroups',
   BERTH_CONTAINER_ENGINE: 'off',
 };
