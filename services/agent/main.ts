@@ -63,7 +63,11 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
     ...common,
     mayRun: (uid) => opened.pods.mayRun(uid),
     restartContainers: (uid, cause) => opened.pods.restartContainers(uid, cause),
-    pods: { runsOf: (uid) => opened.pods.runsOf(uid), killRuns: (uid) => opened.pods.killRuns(uid) },
+    pods: {
+      runsOf: (uid) => opened.pods.runsOf(uid),
+      killRuns: (uid) => opened.pods.killRuns(uid),
+      hasEngine: () => engineSocket() !== undefined,
+    },
     report: reporter.reportData,
   });
   const network = await opening;

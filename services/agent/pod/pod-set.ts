@@ -19,7 +19,7 @@ import { type PodWorker, startPodWorker } from './pod-worker.ts';
 export type ListedPod = WantedPod & { readonly ended: boolean };
 
 /** The pods on a node. */
-export interface PodSet extends LocalPods, PodRuns {
+export interface PodSet extends LocalPods, Pick<PodRuns, 'runsOf' | 'killRuns'> {
   /** Replaces all the node's pods of one origin with these. */
   replace(origin: 'static' | 'cluster', pods: readonly ListedPod[]): void;
   staticPods(): WantedPod[];

@@ -123,7 +123,7 @@ export async function startAgents(names: string[], settingsOf: (node: string) =>
       report: (_kind, { uid, data }) => states.set(`${node} ${uid}`, data),
       mayRun: (pod) => pods.has(pod),
       restartContainers() {},
-      pods: { runsOf: () => [], killRuns() {} },
+      pods: { runsOf: () => [], killRuns() {}, hasEngine: () => false },
     });
     const registry = createCommandRegistry();
     addDiskHandlers(registry, disks);

@@ -4,9 +4,11 @@ import type { CopyRecord } from '../copies/records.ts';
 import { loopsOf } from '../drivers/mounts.ts';
 import { run } from '../tools/disk-tools.ts';
 import type { PodRuns } from './volume-leases.ts';
-import { type ArmedLease, type StopTarget, uptimeMs, type Watchdog } from './watchdog.ts';
+import { type ArmedLease, isInContainer, type StopTarget, uptimeMs, type Watchdog } from './watchdog.ts';
 
 const RETRY_MS = 1_000;
+const WOULD_BE_OUTLIVED =
+  "its lease cannot be enforced by an agent in a container, which the engine's containers would outlive";
 
 /** Carries out what the leases decide: keeps the watchdog armed, and stops and resumes volumes' writes. */
 export interface Enforcer {
@@ -64,6 +66,7 @@ export function createEnforcer(context: DiskContext, options: EnforcerOptions): 
     return [...new Set([...(earlier ?? []), ...runs.flatMap((marks) => marks ?? [])])];
   }
 
+  const wouldBeOutlived = (): boolean => pods.hasEngine() && isInContainer();
   const imageOf = (record: CopyRecord): Promise<string | undefined> => copies.driverOf(record).deviceOf(record);
 
   async function targetOf(record: CopyRecord): Promise<StopTarget> {
@@ -86,14 +89,17 @@ export function createEnforcer(context: DiskContext, options: EnforcerOptions): 
   return {
     update,
     hasRuns: (id) => usersOf(id).some((pod) => pods.runsOf(pod)?.length !== 0),
-    arm: (record) =>
+    arm(record) {
+      if (wouldBeOutlived()) return;
       inBackground(`arm ${record.id}`, async () => {
         const lease = { ...(await targetOf(record)), generation: record.generation, deadlineMs: deadlineMs(record.id) };
         if (signal.aborted || lease.deadlineMs <= uptimeMs()) return;
         watchdog.replace([...watchdog.leases.values(), lease]);
         update();
-      }),
+      });
+    },
     problemOf(id) {
+      if (wouldBeOutlived()) return WOULD_BE_OUTLIVED;
       if (watchdog.leases.has(id) && watchdog.isRunning()) return '';
       return `its lease's watchdog is not armed${problem ? `: ${problem}` : ' yet'}`;
     },

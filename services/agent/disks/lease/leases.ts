@@ -31,10 +31,10 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
   const saved = await openLeaseRecords(options.folder, log, signal);
   const wakeup = createWakeup();
   const listeners: (() => void)[] = [];
-  /** Why each stopped volume was stopped. */
-  const causes = new Map<string, string>();
   const releasing = new Set<string>();
   const watchdog = openWatchdog(options.folder, options.podCgroup);
+  /** Why each stopped volume was stopped. */
+  const causes = new Map(watchdog.stoppedIds().map((id) => [id, LAPSED]));
   const renewer = createRenewer(context, { api: options.api, onAnswer: wakeup.notify, onSuperseded: supersede });
   const enforcer = createEnforcer(context, {
     watchdog,
@@ -221,7 +221,7 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
     },
     stopCauseOf(pod) {
       const id = volumesOf(pod).find((each) => causes.has(each) || revocationOf(each) || watchdog.isStopped(each));
-      return id && `it was stopped to fence its volume: ${causes.get(id) ?? revocationOf(id) ?? LAPSED}`;
+      return id && `it was stopped to fence its volume: ${revocationOf(id) ?? causes.get(id) ?? LAPSED}`;
     },
   };
 }

@@ -33,4 +33,6 @@ export interface PodRuns {
   runsOf(podUid: string): string[] | undefined;
   /** Has the runtimes kill those runs, with no grace. */
   killRuns(podUid: string): void;
+  /** Whether runs may be an engine's containers, and not the agent's own descendants. */
+  hasEngine(): boolean;
 }

@@ -1,6 +1,6 @@
 import { execFile, spawn } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -45,6 +45,7 @@ export interface Watchdog {
   stop(target: StopTarget): Promise<void>;
   /** Whether the volume may have been made to refuse writes, since `clearStopped`. */
   isStopped(id: string): boolean;
+  stoppedIds(): string[];
   clearStopped(id: string): void;
 }
 
@@ -56,6 +57,11 @@ export function uptimeMs(): number {
 /** In memory, so that a renewal needs no disk, and no lease outlasts a boot. */
 export function watchdogFolderOf(nodeFolder: string): string {
   return `/run/berth-leases-${createHash('sha256').update(`${bootId()} ${nodeFolder}`).digest('hex').slice(0, 32)}`;
+}
+
+/** A watchdog that is started in a container ends with it. Docker, Podman and Kubernetes each leave a sign of one. */
+export function isInContainer(): boolean {
+  return ['/.dockerenv', '/run/.containerenv'].some((file) => existsSync(file)) || 'KUBERNETES_SERVICE_HOST' in process.env;
 }
 
 const kindOf = ({ block }: StopTarget): string => (block ? 'block' : 'files');
@@ -133,6 +139,8 @@ export function openWatchdog(nodeFolder: string, podCgroup = ''): Watchdog {
       await runScript(folder, STOP_VOLUME, target.id, kindOf(target), target.path, joinMarks(target.marks));
     },
     isStopped: (id) => existsSync(stoppedFile(id)),
+    stoppedIds: () =>
+      (existsSync(folder) ? readdirSync(folder) : []).flatMap((name) => /^(.+)\.stopped$/.exec(name)?.[1] ?? []),
     clearStopped: (id) => rmSync(stoppedFile(id), { force: true }),
   };
 }
