@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
@@ -5,6 +6,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { KILL_RUNS } from '../../../services/agent/disks/lease/watchdog-script.ts';
 import { onHostPorts } from '../../../services/agent/pod/pod-state.ts';
 import { probeTargetOf, runAction } from '../../../services/agent/pod/probes/actions.ts';
 import { listeningPorts } from '../../../services/agent/runtimes/container/network/listening-ports.ts';
@@ -57,7 +59,9 @@ describe.skipIf(notIsolated)('the container runtime', () => {
     const server = shell('echo hello > /tmp/index.html; exec httpd -f -h /tmp');
     const pod = node.pod([{ ...server, ports: [{ containerPort: 80, hostPort }] }, idle]);
     const [first, neighbour] = await Promise.all([node.start(pod), node.start(pod, { container: 'c1' })]);
-    await first.stop(0);
+    // As a lease's watchdog does, with no call to the engine.
+    execFileSync('sh', ['-c', KILL_RUNS, 'sh', first.mark]);
+    expect((await first.exited).code).toBe(137);
     await node.start(pod, { attempt: 1 });
     await expect.poll(async () => (await fetch(`http://127.0.0.1:${hostPort}`)).text()).toBe('hello\n');
     expect((await exec(neighbour, 'wget -qO- http://127.0.0.1')).stdout).toBe('hello');

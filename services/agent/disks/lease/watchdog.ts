@@ -61,7 +61,9 @@ export function watchdogFolderOf(nodeFolder: string): string {
 
 /** A watchdog that is started in a container ends with it. Docker, Podman and Kubernetes each leave a sign of one. */
 export function isInContainer(): boolean {
-  return ['/.dockerenv', '/run/.containerenv'].some((file) => existsSync(file)) || 'KUBERNETES_SERVICE_HOST' in process.env;
+  return (
+    ['/.dockerenv', '/run/.containerenv'].some((file) => existsSync(file)) || 'KUBERNETES_SERVICE_HOST' in process.env
+  );
 }
 
 const kindOf = ({ block }: StopTarget): string => (block ? 'block' : 'files');
