@@ -14,7 +14,7 @@ import type { StorageContext } from '../volumes/storage-context.ts';
 /** Of the records that only say what backups there are: one by hand, or of a policy that no longer picks the claim. */
 const PAST_RECORDS_MAX = 4;
 
-/** The "namespace/name" of the policy that made the Backup. To name a policy is not enough, as anyone can do that. */
+/** The "namespace/name" of the policy that made the Backup. */
 export function policyKeyOf(backup: Backup): string {
   const owner = controllerOf(metaOf(backup));
   return owner?.kind === kinds.BackupPolicy.name ? `${metaOf(backup).namespace}/${owner.name}` : '';
@@ -68,6 +68,9 @@ export function recordResult(backup: Backup, context: StorageContext): Transacti
     const claim = storageIndex.claims.get(`${claimNamespaceOf(backup)}/${name}`);
     const volume = sent ? storageIndex.volumes.get(sent.volume?.name ?? '') : claim && storageIndex.volumeOf(claim);
     if (volume === undefined || (sent && metaOf(volume).uid !== sent.volume?.uid)) return [];
-    return putObject(withRecord(volume, withResult(recordOf(volume, policy), backup, sent)));
+    // One made by hand in a policy's name shares its retention, which may have removed the backup that it has on record.
+    const named = recordOf(volume, `${metaOf(backup).namespace}/${spec?.policy}`);
+    const record = sent?.snapshot && named.to === spec?.target?.to ? named : recordOf(volume, policy);
+    return putObject(withRecord(volume, withResult(record, backup, sent)));
   });
 }

@@ -103,6 +103,8 @@ test('a failure is tried a few times, becomes overdue, and is forgotten with the
     ({ status }) => void Object.assign(status.data, { state: 'Ready' }),
   );
   await expect.poll(health).toBe('healthy Scheduled ');
+  const { uid } = (await rig.backUp('extra', ['lost'], { policy: 'p' })).metadata;
+  await expect.poll(() => record('lost')).toMatchObject({ policy: 'default/p', lastSnapshot: uid.slice(0, 8) });
   await remove(kinds.BackupPolicy, 'p');
   await expect.poll(async () => (await record('lost')).backupRun).toBeUndefined();
   expect((await record('lost')).lastSnapshot).not.toBe('');
