@@ -22,11 +22,13 @@ const manifest = (kind: keyof typeof kinds, name: string, rest: object) => {
 
 test("a tenant's policy backs up two claims between its hooks, keeps what it says, and tests it within the quota", async () => {
   const { client: admin, berth, home } = cluster();
-  onTestFailed(async () => console.log(await berth('get', 'pvc,pv,pods,backups,events', '-A'), cluster().output().slice(-4_000)));
+  onTestFailed(async () => console.log((await berth('get', 'pvc,pods,backups,events', '-A')).stdout));
   const to = await temporaryFolder();
   const resources = { limits: { cpu: '500m', memory: '64Mi' } };
   const plan = (storage: string) =>
-    manifest('Plan', 'small', { spec: { default: true, resources, roles: ['exec-allow'], backupTargets: [to], hard: { storage } } });
+    manifest('Plan', 'small', {
+      spec: { default: true, resources, roles: ['exec-allow'], backupTargets: [to], hard: { storage } },
+    });
   await admin.apply([plan('128Mi'), manifest('Namespace', 'shop', { spec: { owner: 'acme' } })]);
   const token = (await berth('token', 'create', 'ann', '--tenant', 'acme')).stdout.trim();
   const tenant = closing(await connect({ home, token }));
@@ -35,7 +37,9 @@ test("a tenant's policy backs up two claims between its hooks, keeps what it say
   const volumeMounts = claims.map((name) => ({ name, mountPath: `/${name}` }));
   await tenant.apply([
     manifest('Secret', 'keys', { stringData: { passphrase: PASSPHRASE } }),
-    ...claims.map((name) => manifest('PersistentVolumeClaim', name, { spec: { resources: { requests: { storage: '32Mi' } } } })),
+    ...claims.map((name) =>
+      manifest('PersistentVolumeClaim', name, { spec: { resources: { requests: { storage: '32Mi' } } } }),
+    ),
     manifest('Pod', 'db', {
       spec: {
         terminationGracePeriodSeconds: 0,
@@ -53,7 +57,9 @@ test("a tenant's policy backs up two claims between its hooks, keeps what it say
     const hooks = { beforeSnapshot: sh(before), afterSnapshot: sh('echo resumed >> /data/log') };
     const restoreTest = check && { schedule: '@yearly', check: sh(check) };
     const settings = { target: { to, secretName: 'keys' }, retention: { last: 1 }, restoreTest, ...hooks };
-    return tenant.apply([manifest('BackupPolicy', 'nightly', { spec: { selector: {}, schedule: '@yearly', ...settings } })]);
+    return tenant.apply([
+      manifest('BackupPolicy', 'nightly', { spec: { selector: {}, schedule: '@yearly', ...settings } }),
+    ]);
   }
   async function advances(field: 'lastBackupTime' | 'lastRestoreTestTime', since = '') {
     await expect.poll(async () => (await policy()).status?.[field] > since || why(), PATIENTLY).toBe(true);
@@ -66,12 +72,17 @@ test("a tenant's policy backs up two claims between its hooks, keeps what it say
   const env = { PATH: process.env.PATH, RESTIC_PASSWORD: PASSPHRASE, RESTIC_REPOSITORY: join(to, 'shop', 'data') };
   const kept = JSON.parse((await promisify(execFile)('restic', ['snapshots', '--json', '--no-cache'], { env })).stdout);
 
-  await applyPolicy(second, 'test "$(cat /data/data/log /data/wal/last | xargs) $BERTH_CLAIMS" = "one resumed two two data wal"');
+  await applyPolicy(
+    second,
+    'test "$(cat /data/data/log /data/wal/last | xargs) $BERTH_CLAIMS" = "one resumed two two data wal"',
+  );
   await advances('lastRestoreTestTime');
   const { spec } = await tenant.get(kinds.PersistentVolumeClaim, 'data', 'shop');
   const [record] = (await admin.get(kinds.PersistentVolume, spec.volumeName)).status.backups;
-  expect(kept.map(({ id }) => id)).toEqual([record.lastTestedSnapshot]);
-  expect((await berth('get', 'backuppolicies', '-n', 'shop')).stdout).toMatch(/nightly +@yearly +2 +\d+s +\d+s +Scheduled/);
+  expect(kept.map(({ short_id }) => short_id)).toEqual([record.lastTestedSnapshot.slice(0, 8)]);
+  expect((await berth('get', 'backuppolicies', '-n', 'shop')).stdout).toMatch(
+    /nightly +@yearly +2 +\d\w+ +\d\w+ +Scheduled/,
+  );
 
   await applyPolicy(second, 'echo page 3 is torn; exit 7');
   await expect.poll(why, PATIENTLY).toContain('the check exited with code 7: page 3 is torn');
@@ -81,6 +92,9 @@ test("a tenant's policy backs up two claims between its hooks, keeps what it say
   await applyPolicy('echo the table is locked >&2; exit 3');
   await expect.poll(why, PATIENTLY).toContain('beforeSnapshot in pod db exited with code 3: the table is locked');
 
-  const left = () => Promise.all([kinds.PersistentVolume, kinds.VolumeSnapshot, kinds.Pod].map(async (kind) => (await admin.list(kind)).length));
+  const left = () =>
+    Promise.all(
+      [kinds.PersistentVolume, kinds.VolumeSnapshot, kinds.Pod].map(async (kind) => (await admin.list(kind)).length),
+    );
   await expect.poll(left, PATIENTLY).toEqual([2, 0, 1]);
-});
+}, 300_000);

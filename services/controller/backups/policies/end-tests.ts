@@ -31,6 +31,7 @@ const OUTPUT_MAX_LENGTH = 700;
 export interface TestMemory {
   readonly sinceMs: number;
   blockedSinceMs?: number;
+  isRestored?: boolean;
 }
 
 /** Without a failure, the backups are proved. A void test is not recorded, so its run has another try. */
@@ -104,7 +105,7 @@ function whyBlocked({ claims, pod }: Scratch, isRestored: boolean): string | und
   const fault = claims
     .flatMap((claim) => (claim.status ? claimHealth(claim) : []))
     .find(({ state }) => state !== 'healthy');
-  if (fault) return `it could not be restored: ${fault.why}`;
+  if (fault) return `its scratch claim: ${fault.why}`;
   if (pod && pod.node === '') return whyUnplaced(pod) ? `the check has no node: ${whyUnplaced(pod)}` : undefined;
   const health = pod && isRestored ? podHealth(wholePod(pod), Date.now()) : undefined;
   return health && ['failed', 'unknown'].includes(health.state) ? `the check cannot run: ${health.why}` : undefined;
@@ -128,7 +129,9 @@ async function judge(
   if (isRestored && (!pod || pod.status?.phase === 'Succeeded')) return {};
 
   const cause = (pod ? undefined : await placeClaims(scratch, state)) ?? whyBlocked(scratch, isRestored);
-  // It is not reset, since a node that keeps trying shows its failure only between the tries.
+  // A node that keeps trying to restore shows its failure only between the tries, so until then the wait is not reset.
+  if (isRestored && (!cause || !memory.isRestored)) memory.blockedSinceMs = undefined;
+  memory.isRestored = isRestored;
   if (cause) memory.blockedSinceMs ??= performance.now();
   if (cause && performance.now() - (memory.blockedSinceMs ?? 0) >= context.settings.backupGiveUpAfter) {
     // Retention may have removed the backup in favour of a newer one, which is then tried, once.
