@@ -6,6 +6,7 @@ import type {
 } from '../../../../gen/berth/v1/volume_service_pb.ts';
 import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
 import { BerthError, hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
@@ -57,7 +58,7 @@ export function startReplicaController(term: Term, given: Omit<ReplicaContext, '
   }
 
   function record({ volume, ...event }: VolumeEvent): void {
-    context.record(storageIndex.claimOf(volume) ?? volume, event);
+    context.record(storageIndex.claims.get(holderOf(volume) ?? '') ?? volume, event);
   }
 
   async function apply({ transactions, events = [] }: GroupChange): Promise<void> {
