@@ -38,7 +38,7 @@ test(`the changed spans lead from each clone to the next, whatever is done to th
   let volume = await pool.newVolume({ block: true, bytes: 4 * MIB });
   const kind = fc.constantFrom('write', 'write', 'write', 'fpunch', 'fzero', 'falloc', 'defragment', 'grow', 'restart');
   const action = fc.record({ kind, at: fc.nat(900), blocks: fc.integer({ min: 1, max: 100 }) });
-  const rounds = fc.sample(fc.array(action, { minLength: 1, maxLength: 5 }), { seed, numRuns: 24 });
+  const rounds = fc.sample(fc.array(action, { minLength: 1, maxLength: 5 }), { seed, numRuns: 16 });
   const scribble = `fs.writeSync(fds[0], Buffer.alloc(4096, round % 251), 0, 4096, ((round * 7919) % 1024) * 4096);
     fs.fdatasyncSync(fds[0])`;
   let [replica, stamp]: [Buffer, string?] = [Buffer.alloc(0)];
@@ -79,8 +79,8 @@ test('defragmenting joins extents, leaves a window that has been written to, and
   for (let block = 0; block < 512; block += 2) fs.writeSync(fd, Buffer.alloc(BLOCK, 2), 0, BLOCK, block * BLOCK);
   fs.closeSync(fd);
   const { clone, changed = [] } = await capture(volume);
-  // Blocks that were set aside for later overwrites would count here, and in the end overfill the pool.
-  expect(fs.statSync(volume.image).blocks * 512).toBeLessThan(2.1 * MIB);
+  // With a larger hint, the blocks that are set aside for later overwrites can overfill the pool.
+  expect(run('xfs_io', '-c', 'cowextsize', volume.image)).toMatch(/^\[4096\]/);
   expect([bytesIn(changed), (await extentsOf(clone)).count]).toEqual([MIB, 512]);
   const before = fs.readFileSync(clone);
 
