@@ -58,8 +58,8 @@ export function PoliciesCard({ policies }: { policies: readonly BackupPolicy[] }
         Schedule: ({ spec }) => <code>{spec?.schedule}</code>,
         To: ({ spec }) => spec?.target?.to,
         Claims: ({ spec, status }) => `${status?.claims ?? '–'}${spec?.controlPlane ? ', and the control plane' : ''}`,
-        'Last backed up': ({ status }) => agoOrNever(status?.lastBackupTime),
-        'Last proved restorable': ({ status }) => agoOrNever(status?.lastRestoreTestTime),
+        'Backed up': ({ status }) => agoOrNever(status?.lastBackupTime),
+        'Proved restorable': ({ status }) => agoOrNever(status?.lastRestoreTestTime),
       }}
     />
   );

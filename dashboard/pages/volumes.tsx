@@ -53,8 +53,8 @@ export function VolumesPage() {
         Class: ({ spec }) => spec?.storageClassName,
         Node: ({ status }) => <NodeLink name={status?.node} />,
         Replicas: ofCopies((copies) => <Replicas of={copies} />),
-        'Last backed up': ofCopies(({ lastBackupTime }) => agoOrNever(lastBackupTime)),
-        'Last proved restorable': ofCopies(({ lastRestoreTestTime }) => agoOrNever(lastRestoreTestTime)),
+        'Backed up': ofCopies(({ lastBackupTime }) => agoOrNever(lastBackupTime)),
+        'Proved restorable': ofCopies(({ lastRestoreTestTime }) => agoOrNever(lastRestoreTestTime)),
         Age: ageOf,
       }}
       empty={<Empty title="No volumes yet">A pod gets one through a PersistentVolumeClaim.</Empty>}

@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { BackupEntrySchema } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { BackupSchema } from '../../gen/berth/v1/backup_policy_pb.ts';
 import { PersistentVolumeSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { CronJobSchema } from '../../gen/berth/v1/workload_pb.ts';
 import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
@@ -33,4 +34,15 @@ test('a volume that was about to be made is not made empty again, and one that h
     return fromBinary(PersistentVolumeSchema, entry.value).status?.provisioned;
   }
   expect([{}, { fromBackup: {} }, { origin: {} }].map(isTakenAsMade)).toEqual([true, false, false]);
+});
+
+test("a restored Backup of claims that was under way has failed, and the control plane's goes on", () => {
+  function phaseOf(spec: object, phase: string): string | undefined {
+    const value = toBinary(BackupSchema, { spec, status: { phase } });
+    const entry = withoutRepeats(create(BackupEntrySchema, { collection: kinds.Backup.collection, value }));
+    return fromBinary(BackupSchema, entry.value).status?.phase;
+  }
+  expect(phaseOf({}, 'Sending')).toBe('Failed');
+  expect(phaseOf({}, 'Succeeded')).toBe('Succeeded');
+  expect(phaseOf({ controlPlane: {} }, 'Sending')).toBe('Sending');
 });

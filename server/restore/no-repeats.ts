@@ -1,11 +1,13 @@
 import { create } from '@bufbuild/protobuf';
 import type { BackupEntry } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { BackupSchema, BackupStatusSchema } from '../../gen/berth/v1/backup_policy_pb.ts';
 import { OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { PersistentVolumeSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { CronJobSchema, CronJobStatusSchema } from '../../gen/berth/v1/workload_pb.ts';
 import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { timestamp } from '../../libs/model/resources/metadata.ts';
+import { isBackupOver } from '../../libs/model/volumes/backup-runs.ts';
 import { isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
 import { CANCELLED_BY_RESTORE } from '../../libs/transport/store/restores.ts';
 
@@ -33,6 +35,15 @@ function caughtUp(value: Uint8Array): Uint8Array {
   return toBinary(CronJobSchema, { ...cronJob, status });
 }
 
+/** Its hooks may have run since, and its snapshots may be gone. One of the control plane finds its own result. */
+function givenUp(value: Uint8Array): Uint8Array {
+  const backup = fromBinary(BackupSchema, value);
+  if (isBackupOver(backup) || backup.spec?.controlPlane) return value;
+  const message = 'it was unfinished when the control plane was backed up, and that backup has been restored';
+  const status = { ...(backup.status ?? create(BackupStatusSchema)), phase: 'Failed', message };
+  return toBinary(BackupSchema, { ...backup, status });
+}
+
 /** A volume that was about to be made may have been made and filled since. If its node lacks it, it is Missing. */
 function alreadyMade(value: Uint8Array): Uint8Array {
   const { spec, status, ...volume } = fromBinary(PersistentVolumeSchema, value);
@@ -46,5 +57,6 @@ export function withoutRepeats(entry: BackupEntry): BackupEntry {
   if (entry.collection === kinds.Operation.collection) return { ...entry, value: cancelled(entry.value) };
   if (entry.collection === kinds.CronJob.collection) return { ...entry, value: caughtUp(entry.value) };
   if (entry.collection === kinds.PersistentVolume.collection) return { ...entry, value: alreadyMade(entry.value) };
+  if (entry.collection === kinds.Backup.collection) return { ...entry, value: givenUp(entry.value) };
   return entry;
 }

@@ -170,12 +170,20 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
     expect([await uidOfDb(), await starts()]).toEqual([after, []]);
 
     await berth('restore', '--release');
-    await expect.poll(starts).toEqual(['db-0:newest']);
+    await expect.poll(starts, { timeout: 120_000 }).toEqual(['db-0:newest']);
     await expect.poll(answerOfApp).toMatchObject({ text: 'hello' });
     await expect.poll(replicasOfDb).toEqual(['Current']);
     expect(await client.list(kinds.Secret, { namespace: 'default' })).not.toContainEqual(
       expect.objectContaining({ data: expect.objectContaining({ passphrase: expect.anything() }) }),
     );
+    const resources = { requests: { storage: '32Mi' } };
+    const asFirstWritten = { accessModes: ['ReadWriteOnce'], resources };
+    await apply({
+      apiVersion: 'v1',
+      kind: 'PersistentVolumeClaim',
+      metadata: { name: 'data-db-0' },
+      spec: asFirstWritten,
+    });
     expect(await starts(), 'the claim without a backup was not given an empty volume').toEqual(['db-0:newest']);
   });
 });

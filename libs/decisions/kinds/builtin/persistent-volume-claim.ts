@@ -25,6 +25,8 @@ function admitClaim(spec: ClaimSpec, field: Field, existing?: PersistentVolumeCl
   // Binding fills these in, and a manifest need not repeat them.
   spec.volumeName ||= existing.spec.volumeName;
   spec.storageClassName ??= existing.spec.storageClassName;
+  // So does a recovery.
+  spec.fromBackup ??= existing.spec.fromBackup;
   if (!sameButForSize(spec, existing.spec)) field.refuse(`${IMMUTABLE}. Only the size can change`);
   const madeBytes = capacityOfClaim(existing);
   if (sized && requestedBytes(spec) < Math.min(madeBytes, requestedBytes(existing.spec))) {

@@ -3,7 +3,8 @@ import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { PersistentVolume, PersistentVolumeClaim } from '../../../../gen/berth/v1/volume_pb.ts';
 import type { LiveReplica } from '../../../../gen/berth/v1/volume_service_pb.ts';
 import { isWhole } from '../../../../libs/model/health/protection.ts';
-import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { matchesSelector } from '../../../../libs/model/resources/selectors.ts';
 import { reachesNamespace } from '../../../../libs/model/volumes/backup-runs.ts';
 import { isEphemeral, volumeNameFor } from '../../../../libs/model/volumes/claims.ts';
@@ -62,7 +63,8 @@ function policiesOf(claim: PersistentVolumeClaim, volume: PersistentVolume | und
 /** Undefined if nothing says that the claim's data is lost. A silent node, or a disk that has failed, may yet have it. */
 export function asLost(claim: PersistentVolumeClaim, cluster: RestoredCluster): LostClaim | undefined {
   const { uid, deletionTimestamp } = metaOf(claim);
-  if (deletionTimestamp || isEphemeral(claim)) return undefined;
+  const isScratch = controllerOf(metaOf(claim))?.kind === kinds.BackupPolicy.name;
+  if (deletionTimestamp || isEphemeral(claim) || isScratch) return undefined;
   const name = claim.spec?.volumeName;
   const found = cluster.volumes.get(name || volumeNameFor(uid));
   const volume = found?.spec?.claimRef?.uid === uid ? found : undefined;
