@@ -1,6 +1,6 @@
 import type { LeasedVolume, Renewal } from '../../../gen/berth/internal/v1/volume_lease_pb.ts';
 import type { PersistentVolume, VolumeSpec } from '../../../gen/berth/v1/volume_pb.ts';
-import { copyOn, replicasOf } from './copies.ts';
+import { copiesOf, copyOn, replicasOf } from './copies.ts';
 
 // Under Automatic failover, a volume's pods may write only while their node holds a lease. Either the control plane or
 // all of the replicas' nodes renew it. A fence stops both, and a promotion then waits until the lease has run out.
@@ -38,17 +38,34 @@ function checkPrimary(volume: PersistentVolume | undefined, request: RenewalRequ
   return { refusal: `it does not know ${request.caller} to have the primary copy` };
 }
 
-/** `volume` must come from a linearizable read that began after the request arrived. */
+/** The nodes that may have been given the primary copy, if the store has forgotten a promotion. */
+export function possibleSuccessorsOf(spec: VolumeSpec | undefined): string[] {
+  const copies = copiesOf(spec).filter(({ role }) => role === 'Replica' || role === 'Discarded');
+  return copies.map(({ allocation }) => allocation?.node ?? '');
+}
+
+/** What the last restore of the store leaves in doubt. */
+export interface RestoreDoubts {
+  readonly isRestoreHeld: boolean;
+  /** True of a node that has neither reported since, nor been deleted. */
+  isAwaited?(node: string): boolean;
+}
+
+/** `volume` must come from a linearizable read that began after the request arrived, and after the doubts were read. */
 export function renewalByControlPlane(
   volume: PersistentVolume | undefined,
   request: RenewalRequest,
-  { isRestoreHeld }: { isRestoreHeld: boolean },
+  { isRestoreHeld, isAwaited }: RestoreDoubts,
 ): RenewalAnswer {
   const refused = checkPrimary(volume, request);
   if (refused) return refused;
   if (volume?.spec?.replication?.fence) return { refusal: 'a failover has begun' };
   // A restored store may have forgotten a promotion.
-  return isRestoreHeld ? { refusal: 'it was restored, and has not been released' } : { granted: true };
+  if (isRestoreHeld) return { refusal: 'it was restored, and has not been released' };
+  const awaited = isAwaited && possibleSuccessorsOf(volume?.spec).find(isAwaited);
+  if (!awaited) return { granted: true };
+  const remedy = `if it is off, "berth delete node ${awaited}"`;
+  return { refusal: `it was restored, and ${awaited}, which may have a later copy, has not reported since; ${remedy}` };
 }
 
 /** `volume` is from the saved PodSnapshot of `node`, and `generation` is that of the copy there, if it has one. */

@@ -1,11 +1,14 @@
-import { create } from '@bufbuild/protobuf';
+import { create, toBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { NodeService } from '../../../../gen/berth/internal/v1/node_pb.ts';
+import { RestoreSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
 import { TransferService } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { VolumeLeaseService } from '../../../../gen/berth/internal/v1/volume_lease_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { createClient } from '../../../../libs/transport/rpc/client.ts';
+import { put } from '../../../../libs/transport/store/operations.ts';
+import { HANDSHAKE_PREFIX, LAST_RESTORE, RESTORES } from '../../../../libs/transport/store/restores.ts';
 import { startApi } from '../../api.fixture.ts';
 
 test("api renews only the caller's own leases, and relays only between peers", async () => {
@@ -31,6 +34,13 @@ test("api renews only the caller's own leases, and relays only between peers", a
   expect(await renew(primary)).toEqual(['granted', 'refused', 'superseded', 'refused', 'refused']);
   expect(await renew(replica)).not.toContain('granted');
   await expect(renew()).rejects.toThrow("needs a node's token");
+
+  // After a forced release, the replica's node may hold a primary copy that the store has forgotten.
+  const restore = create(RestoreSchema, { releaseTime: new Date().toISOString() });
+  await store.write([put(LAST_RESTORE, toBinary(RestoreSchema, restore))]);
+  expect((await renew(primary))[0]).toBe('refused');
+  await store.write([put({ collection: RESTORES, key: `${HANDSHAKE_PREFIX}replica` }, new Uint8Array())]);
+  expect((await renew(primary))[0]).toBe('granted');
 
   async function relay(token: string | undefined, node: string, volume: string): Promise<unknown> {
     async function* requests() {
