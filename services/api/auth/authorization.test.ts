@@ -47,6 +47,7 @@ const OPEN_TO_TENANTS = {
   'AppService.StartOneOff': ['exec-allow', { namespace: 'a', app: 'x' }],
   'WorkloadService.ListRevisions': ['view', { name: { kind: 'Deployment', ...pod } }],
   'WorkloadService.Evict': ['base', pod],
+  'VolumeService.ListCopies': ['view', { namespace: 'a' }],
   'VolumeService.ListBackups': ['base', { namespace: 'a' }],
   'ClusterService.Why': ['view', pod],
 };
@@ -126,7 +127,7 @@ test("a tenant reads and writes only the listed kinds, and nothing in another's 
       .sort();
   };
   const written =
-    'App ConfigMap CronJob Deployment Ingress Job Namespace NetworkPolicy PersistentVolumeClaim Pod Secret Service StatefulSet';
+    'App Backup BackupPolicy ConfigMap CronJob Deployment Ingress Job Namespace NetworkPolicy PersistentVolumeClaim Pod Secret Service StatefulSet';
   const shared = ['Domain', 'Namespace', 'Plan', 'StorageClass'];
   const read = new Set([
     ...written.split(' '),
