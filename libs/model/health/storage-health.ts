@@ -84,7 +84,7 @@ export function claimHealth(claim: PersistentVolumeClaim): Health {
 export function snapshotHealth({ metadata, status }: VolumeSnapshot): Health {
   if (status?.error) return dataFault(status.error.reason, status.error.message) ?? failed(status.error.message);
   if (metadata?.deletionTimestamp) return healthy('Terminating');
-  return healthy(status?.readyToUse ? 'Ready' : 'Pending');
+  return healthy(status?.readyToUse ? 'Ready' : 'Pending', status?.message);
 }
 
 export function disksHealth(disks: NodeLocalStorage): Health {
