@@ -115,7 +115,8 @@ function play(seed: number, flaw?: Flaw): boolean | undefined {
     });
     const nodeNamed = (name: string) => ({ exists: true, isReady: true, isHeard: name !== 'p', silentMs });
     const members = [{ volume, replicas, faultMs: 0 }];
-    const group = { node: 'p', sinceOfferMs: silentMs, members, pods: [], podVolumes: [], nodeNamed };
+    const withoutPods = { pods: [], podVolumes: [], whyPodsCannotRunOn: () => undefined };
+    const group = { node: 'p', sinceOfferMs: silentMs, members, nodeNamed, ...withoutPods };
     const step = planFailover(group as never, 0n);
     if (step.action === 'promote') promotedAtMs = nowMs;
     else if (step.action !== 'wait') {

@@ -102,6 +102,9 @@ function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
   if (spec.allocation.node === node && !canEnterPool(volume)) return `it is already on ${node}`;
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
   if (!nodes.has(node)) return `there is no node ${node}`;
+  if (spec.allocation.node === node && movesByReplica(volume)) {
+    return 'an image with replicas cannot enter a pool; lower its copies to 1 until it has';
+  }
   if (movesByReplica(volume)) return addReplicas({ volumes: [key], node, isMove: true }, batch);
   if (hasReplicaData(spec)) return 'its discarded replicas are still being wiped';
   const earlier = earlierCopyOn(node, volume, ledger.storageIndex);

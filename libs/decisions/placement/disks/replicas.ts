@@ -68,7 +68,7 @@ export function needOfReplica(volume: PersistentVolume, storageIndex: StorageInd
   };
 }
 
-/** Whether a move of the volume goes by a replica. An image that is outside a pool has none, whatever it asks for. */
+/** Whether a move of the volume goes by a replica. An image that is outside a pool is given none, whatever it asks for. */
 export function movesByReplica({ spec, status }: PersistentVolume): boolean {
   return replicasOf(spec).length > 0 || (wantedCopies(spec) > 1 && Boolean(status?.data?.pooled));
 }
@@ -85,7 +85,7 @@ export function earlierCopyOn(node: string, volume: PersistentVolume, index: Sto
     if (!isDiverged || status?.data?.state === 'Ready') continue;
     const { state = 'Unknown' } = status?.data ?? {};
     const detail = `has yet to set aside its diverged copy ${metadata?.name}, which is ${state}`;
-    return { detail, remedy: `see "berth describe pv ${metadata?.name}"` };
+    return { detail, remedy: `repair that copy, or give it up with "berth delete pv ${metadata?.name}"` };
   }
   return undefined;
 }

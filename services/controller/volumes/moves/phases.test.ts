@@ -1,10 +1,10 @@
 import { create, fromBinary } from '@bufbuild/protobuf';
 import { describe, expect, test } from 'vitest';
-import { FailoverSchema } from '../../../../gen/berth/v1/volume_pb.ts';
+import { FailoverSchema, VolumeCopySchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { replicasOf, withDiscarded } from '../../../../libs/model/volumes/copies.ts';
+import { replicasOf, withCopies, withDiscarded } from '../../../../libs/model/volumes/copies.ts';
 import { promoted, withFence } from '../../../../libs/model/volumes/failover.ts';
-import { replicated } from '../replicas/replicas.fixture.ts';
+import { allocationOn, replicated } from '../replicas/replicas.fixture.ts';
 import { PHASES } from './phases.ts';
 import { switched } from './switch.ts';
 
@@ -114,5 +114,52 @@ describe('a move by replica', () => {
     ['Freeing', after, undefined, /^Succeeded$/],
   ])('in %s wipes nothing, and gives way to a failover: %#', async (phase, volume, nodes, expected) => {
     expect(await step(phase, volume, nodes)).toMatch(expected);
+  });
+});
+
+describe('a move of a replicated volume together with an ordinary one', () => {
+  const incoming = create(VolumeCopySchema, { role: 'Incoming', allocation: allocationOn('n2'), generation: 2 });
+  const before = [replicated('a', ['n2']), withCopies(replicated('b', []), [incoming])];
+  const after = before.map((volume) => ({ ...switched(volume, 'n2'), status: volume.status }));
+
+  /** The next phase, the steps that were run, and each written volume as its primary copy's node and its other copies. */
+  async function step(phase: string, stored, { nodes = ['n1', 'n2'], cancel = false } = {}) {
+    const volumes = stored.map(({ metadata: { name, uid } }) => ({ name, uid, dataGeneration: 1 }));
+    const route = { phase, source: 'n1', destination: 'n2', volumes };
+    const move = create(kinds.VolumeMove.schema, { spec: { cancel }, status: route });
+    const items = new Map(nodes.map((name) => [name, { status: { transfer: {} } }]));
+    const steps = [];
+    const context = {
+      informer: () => ({ items, catchUp() {} }),
+      view: { storageIndex: { volumes: new Map(stored.map((each) => [each.metadata.name, each])) }, usersOf: () => [] },
+      async runStep(node, { handler }, order) {
+        steps.push(`${handler.replace('volume.', '')} ${(order.order ?? order).volume.at(-1)} ${node}`);
+        return { done: true, sentBytes: 0, totalBytes: 0, checkedBytes: 0, tookMs: 0 };
+      },
+    };
+    const memory = { finished: new Map(), sentBytes: new Map() };
+    const { status, writes = [] } = await PHASES.get(phase)({ move, status: move.status, memory, context });
+    const written = writes.map(({ value }) => {
+      const { spec } = fromBinary(kinds.PersistentVolume.schema, value);
+      const others = spec.copies.filter(({ role }) => role !== 'Clone');
+      const copies = others.map(({ role, allocation }) => `${role} ${allocation.node}`);
+      return [spec.claimRef.name, spec.allocation.node, ...copies].join(' ');
+    });
+    return [status.phase ?? status.message, ...steps, ...written];
+  }
+
+  test('switches both at once, and wipes only the ordinary copy', async () => {
+    const copied = ['copy a n2', 'copy b n2'];
+    expect(await step('Verifying', before)).toEqual(['Starting', ...copied, 'a n2 Replica n1', 'b n2 Superseded n1']);
+    expect(await step('Freeing', after)).toEqual(['Succeeded', 'discard b n1', 'b n2']);
+    expect(await step('Undoing', before)).toEqual(['Cancelled', 'unseal a n1', 'unseal b n1', 'discard b n2', 'b n1']);
+  });
+
+  test('after losing the destination, a cancellation takes back only the ordinary volume', async () => {
+    const nodes = ['n1'];
+    expect(await step('Starting', after, { nodes })).toEqual([
+      expect.stringMatching(/volume cancel.*volume failover a/),
+    ]);
+    expect(await step('Starting', after, { nodes, cancel: true })).toEqual(['Undoing', 'b n1 Incoming n2']);
   });
 });

@@ -4,6 +4,7 @@
 
 import { create } from '@bufbuild/protobuf';
 import { MovedVolumeSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
+import { movesByReplica } from '../../../../libs/decisions/placement/disks/replicas.ts';
 import { deletePod } from '../../../../libs/model/pods/pod-operations.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
@@ -11,7 +12,6 @@ import { copiesOf, copyOn, findCopy } from '../../../../libs/model/volumes/copie
 import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
 import { fenceOf } from '../../../../libs/model/volumes/failover.ts';
 import { canEnterPool, DRAIN_ANNOTATION } from '../../../../libs/model/volumes/moves.ts';
-import { isReplicated } from '../../../../libs/model/volumes/replication.ts';
 import { copy, verify } from './copy-passes.ts';
 import { chooseFor } from './destination-client.ts';
 import { dropCopies, free, undo } from './free-copies.ts';
@@ -36,9 +36,9 @@ const REFUSALS_MAX = 5;
 /** What a move waits for before it chooses, since it would be refused now and need not be in a moment. */
 function delayOf({ volumes }: MoveGroup, wanted: string | undefined): string | undefined {
   if (volumes.some(fenceOf)) return 'a failover has begun';
-  const inTheWay = volumes.flatMap(({ spec }) =>
-    copiesOf(spec).filter(
-      ({ role, allocation }) => role === 'Discarded' && (!isReplicated(spec) || allocation?.node === wanted),
+  const inTheWay = volumes.flatMap((volume) =>
+    copiesOf(volume.spec).filter(
+      ({ role, allocation }) => role === 'Discarded' && (!movesByReplica(volume) || allocation?.node === wanted),
     ),
   );
   return inTheWay[0] && `waiting for ${inTheWay[0].allocation?.node} to wipe a replica`;

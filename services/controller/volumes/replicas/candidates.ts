@@ -73,7 +73,8 @@ export function leaseWaitMs({ members, isOfThisGeneration }: Candidate, group: R
 }
 
 /** Why the group's pods would not run again on the node, or if none is given, on any node. */
-export function whyPodsStay({ pods, podVolumes }: ReplicaGroup, node?: string): string | undefined {
+export function whyPodsStay(group: ReplicaGroup, node?: string): string | undefined {
+  const { pods, podVolumes } = group;
   const follows = ({ spec }: PersistentVolume): boolean =>
     node
       ? copyOn(spec, node, 'Replica') !== undefined
@@ -86,5 +87,8 @@ export function whyPodsStay({ pods, podVolumes }: ReplicaGroup, node?: string): 
   const daemon = pods.find(isDaemon);
   if (daemon) return `${daemon.metadata.name} belongs to a DaemonSet, and so to its node`;
   const bare = pods.find((pod) => pod.node !== '' && controllerOf(pod.metadata) === undefined);
-  return bare && `${bare.metadata.name} belongs to no workload, so nothing would replace it; use a StatefulSet`;
+  if (bare) return `${bare.metadata.name} belongs to no workload, so nothing would replace it; use a StatefulSet`;
+  const pinned = pods.find(({ spec }) => spec.nodeName !== '' && spec.nodeName !== node);
+  if (pinned) return `${pinned.metadata.name} is pinned to ${pinned.spec.nodeName} by its nodeName`;
+  return node && group.whyPodsCannotRunOn(node);
 }

@@ -8,8 +8,9 @@ const dead = { n1: silentFor(30_000) };
 /** A replica that has not heard from the primary for 0.4 of the lease. */
 const cutOff = (report = {}, rest = {}) => ({ report: { primarySilentMs: 8_000, ...report }, ...rest });
 const auto = (replicas, name = 'a') => member(name, replicas, automatic);
-const podOf = (kind?: string) => ({
+const podOf = (kind?: string, nodeName = '') => ({
   node: 'n1',
+  spec: { nodeName },
   metadata: { name: 'db', ownerReferences: kind ? [{ kind, controller: true }] : [] },
 });
 
@@ -47,6 +48,14 @@ describe('unasked', () => {
       'it needs another volume',
       group([auto({ n2: cutOff() })], dead, { podVolumes: [replicated('b', [])] }),
       /needs b/,
+    ],
+    ['it is pinned', group([auto({ n2: cutOff() })], dead, { pods: [podOf('StatefulSet', 'n1')] }), /^wait .*pinned/],
+    [
+      'its rules shut out the newest replica',
+      group([auto({ n2: cutOff(), n3: cutOff({ ageMs: 1 }) })], dead, {
+        whyPodsCannotRunOn: (node: string) => (node === 'n3' ? 'it has a taint' : undefined),
+      }),
+      /^fence n2/,
     ],
     ['the store was restored', group([auto({ n2: cutOff() })], dead, { followsStore: false }), /^wait .*restored/],
     ['the data has just gone missing', group(faulty(59_000)), /^wait$/],

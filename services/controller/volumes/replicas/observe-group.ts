@@ -1,6 +1,9 @@
 import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume, VolumeCopy } from '../../../../gen/berth/v1/volume_pb.ts';
+import { eligibilityChecks } from '../../../../libs/decisions/placement/constraints/eligibility.ts';
+import { toPlacementNode } from '../../../../libs/decisions/placement/node.ts';
+import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { replicasOf } from '../../../../libs/model/volumes/copies.ts';
@@ -59,6 +62,22 @@ function describeNode({ informer, silence, settings }: ReplicaContext, name: str
   };
 }
 
+/** A replica may be older than its pod, or than its node's labels. A nodeName binds only the primary copy. */
+function whyPodsCannotRunOn(
+  { view, offers }: ReplicaContext,
+  pods: readonly PodRecord[],
+  name: string,
+): string | undefined {
+  const stored = view.node(name);
+  if (stored === undefined) return undefined;
+  const node = toPlacementNode(stored, offers.offers.get(name)?.status);
+  for (const { metadata, spec } of pods) {
+    const failed = eligibilityChecks({ ...spec, nodeName: '' }).find((check) => !check.admits(node));
+    if (failed) return `${metadata.name} cannot run on ${name}, which ${failed.explain(node).detail}`;
+  }
+  return undefined;
+}
+
 /** Reads the caches and the nodes' reports for one group's volumes, and notes in `memory` what holds since when. */
 export function observeGroup(
   context: ReplicaContext,
@@ -113,6 +132,7 @@ export function observeGroup(
     isMoving: volumes.some((volume) => movesTaking(moves, metaOf(volume).uid).length > 0),
     unobeyedMs,
     nodeNamed: (name) => describeNode(context, name),
+    whyPodsCannotRunOn: (name) => whyPodsCannotRunOn(context, pods, name),
     hasStoppedFor: (fence) => hasStoppedFor(offers, primary, fence),
   };
 }

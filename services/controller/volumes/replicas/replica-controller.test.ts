@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { ReplicaService } from '../../../../gen/berth/internal/v1/replica_service_pb.ts';
+import { NodeSpecSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { DataStateSchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { claim, mounts } from '../../../../libs/decisions/placement/disks/disks.fixture.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
@@ -137,6 +138,17 @@ test("a deleted volume's record outlasts its replicas, unless their node is dele
   await expect.poll(async () => (await volume('b')).status.replicationMessage).toContain('berth delete node n2');
   await remove(kinds.Node, 'n2');
   await expect.poll(() => volume('b')).toBeUndefined();
+});
+
+test("a failover warns if the pod cannot run on the replica's node", async () => {
+  const { edit, volume, ask } = await startGroup(kinds.Deployment);
+  await edit(kinds.Node, 'n2', (node) => {
+    node.spec = create(NodeSpecSchema, { taints: [{ key: 'gpu', effect: 'NoSchedule' }] });
+  });
+  await expect
+    .poll(async () => (await ask({ dryRun: true })).warnings.join())
+    .toMatch(/cannot run on n2, which has the taint gpu/);
+  expect((await volume()).status.replicas).toMatchObject([{ node: 'n2' }]);
 });
 
 test('a drain waits for the replicas on its node, unless it leaves volumes, and uncordoning ends it', async () => {

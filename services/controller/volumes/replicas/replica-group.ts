@@ -57,6 +57,8 @@ export interface ReplicaGroup {
   /** How long a fence has stood without its replica's node saying that it obeys. */
   readonly unobeyedMs: number;
   nodeNamed(name: string): GroupNode;
+  /** Why the node's labels, taints or runtimes rule out one of the pods, if they do. */
+  whyPodsCannotRunOn(node: string): string | undefined;
   hasStoppedFor(fence: string): boolean;
 }
 

@@ -57,6 +57,23 @@ describe('adding and discarding', () => {
     expect(outcome(members, nodes)).toBe(expected);
   });
 
+  test('a replica where the pod cannot run is replaced, and kept until then', () => {
+    const rules = { whyPodsCannotRunOn: (node: string) => (node === 'n2' ? 'it has a taint' : undefined) };
+    const stages = [{ n2: {} }, { n2: {}, n3: BUILDING }, { n2: {}, n3: {} }];
+    expect(stages.map((each) => outcome([two(each)], {}, rules))).toEqual([
+      'add 1 on a new node',
+      '',
+      'discard a on n2',
+    ]);
+  });
+
+  test('an image outside a pool loses the replicas that it never filled, and then its clone', () => {
+    const outside = member('a', { n2: BUILDING, n3: {}, n4: { report: undefined } });
+    outside.volume.status.data.pooled = false;
+    expect(outcome([outside])).toBe('discard a on n2');
+    expect(withoutSpentCopies(withDiscarded(outside.volume, ['n2', 'n3', 'n4']), () => true).spec.copies).toEqual([]);
+  });
+
   test('nothing is discarded during a move', () => {
     expect(outcome([two({ n2: {}, n3: BUILDING })], {}, { isMoving: true })).toBe('');
   });

@@ -30,7 +30,8 @@ function whyLeaving({ node, failingMs }: Replica, group: ReplicaGroup, rebuildAf
   if (!exists) return `${node} has been deleted`;
   if (!isReady && silentMs >= rebuildAfterMs) return `${node} is silent`;
   if (failingMs > 0 && failingMs >= rebuildAfterMs) return `it keeps failing on ${node}`;
-  return isDraining ? `${node} is being drained` : undefined;
+  if (isDraining) return `${node} is being drained`;
+  return isReady ? group.whyPodsCannotRunOn(node) : undefined;
 }
 
 /** Best first: the node with more of the group, then with better replicas, then in another rack, then the earlier. */
@@ -47,14 +48,20 @@ function rankNodes(group: ReplicaGroup, replicas: readonly Replica[]): string[] 
     .map(({ node }) => node);
 }
 
+/** Only its node's word shows that a replica is not whole. */
+function mayBeWhole({ report, state }: Replica): boolean {
+  return report === undefined || report.ageMs !== undefined || state === 'Unknown';
+}
+
 function surplusOf(member: Member, kept: readonly string[], group: ReplicaGroup): string[] {
+  if (group.isMoving || !isPrimaryReady(group, member)) return [];
+  // An image outside a pool fills no replica, and cannot move into a pool while it has one.
+  const unfilled = member.volume.status?.data?.pooled ? [] : member.replicas.filter((each) => !mayBeWhole(each));
+  if (unfilled.length > 0) return unfilled.map(({ node }) => node);
   const successors = kept.flatMap((node) => replicaOn(member, node) ?? []);
-  if (group.isMoving || !isPrimaryReady(group, member) || successors.length < replicasWanted(member)) return [];
+  if (successors.length < replicasWanted(member)) return [];
   const generation = member.volume.spec?.dataGeneration;
   const areWhole = successors.every(({ state, report }) => state === 'Current' && report?.generation === generation);
-  // Only its node's word shows that a replica is not whole.
-  const mayBeWhole = ({ report, state }: Replica): boolean =>
-    report === undefined || report.ageMs !== undefined || state === 'Unknown';
   return member.replicas
     .filter((replica) => !kept.includes(replica.node) && (areWhole || !mayBeWhole(replica)))
     .map(({ node }) => node);

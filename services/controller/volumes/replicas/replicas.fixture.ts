@@ -55,6 +55,7 @@ export function group(members: Member[], nodes: Record<string, Partial<GroupNode
     isMoving: false,
     unobeyedMs: 0,
     nodeNamed: (name) => ({ exists: true, isReady: true, isHeard: true, silentMs: 0, ...nodes[name] }),
+    whyPodsCannotRunOn: () => undefined,
     hasStoppedFor: () => false,
     ...rest,
   };

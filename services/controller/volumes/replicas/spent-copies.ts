@@ -3,7 +3,8 @@
 import type { PersistentVolume, VolumeCopy } from '../../../../gen/berth/v1/volume_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
-import { copiesOf, copyOn, movingCopyOf, withCopies } from '../../../../libs/model/volumes/copies.ts';
+import { copiesOf, copyOn, hasReplicaData, movingCopyOf, withCopies } from '../../../../libs/model/volumes/copies.ts';
+import { canEnterPool } from '../../../../libs/model/volumes/moves.ts';
 import { isReplicated } from '../../../../libs/model/volumes/replication.ts';
 import { check, type Transaction } from '../../../../libs/transport/store/operations.ts';
 import { isSilent } from '../../nodes/node-status.ts';
@@ -21,9 +22,12 @@ export function withoutSpentCopies(volume: PersistentVolume, isGone: (copy: Volu
     volume,
     copiesOf(spec).filter((copy) => copy.role !== 'Discarded' || !isGone(copy)),
   );
+  // An image outside a pool has no clone, and the move that takes it in may need that room.
+  const isOutsidePool = volume.status?.data?.state === 'Ready' && canEnterPool(volume);
+  const needsClone = isReplicated(spec) && (!isOutsidePool || hasReplicaData(left.spec));
   const serves = (node = ''): boolean =>
     node === spec?.allocation?.node
-      ? isReplicated(spec) || movingCopyOf(spec) !== undefined
+      ? needsClone || movingCopyOf(spec) !== undefined
       : movingCopyOf(spec) !== undefined || copyOn(left.spec, node, 'Replica', 'Discarded') !== undefined;
   const copies = copiesOf(left.spec).filter(({ role, allocation }) => role !== 'Clone' || serves(allocation?.node));
   return copies.length === copiesOf(spec).length ? volume : withCopies(volume, copies);
