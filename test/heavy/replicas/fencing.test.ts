@@ -163,7 +163,7 @@ describe.skipIf(notIsolated)('a volume never has two writers', () => {
     await expect.poll(() => nodesOf('asked')).toBe('bc');
     const events = async () => (await fleet().client.list(kinds.Event)).map(({ message }) => message).join('\n');
     await expect.poll(events).toMatch(/restarted after .*VolumeFenced: .*its lease ran out/);
-    await Promise.all([...SHORT, 'manual'].map((name) => fleet().replicated(claimOf(name))));
+    await Promise.all(['ad', 'bd'].map((name) => fleet().replicated(claimOf(name))));
     expect([...SHORT, 'manual'].map(routeOf)).toEqual(['a', 'a', 'bc', 'b', 'c']);
   });
 
@@ -173,9 +173,8 @@ describe.skipIf(notIsolated)('a volume never has two writers', () => {
     await expect.poll(() => ['ac', 'ad', 'bd'].map(routeOf)).toEqual(['ac', 'ad', 'bd']);
     fleet().thaw('a');
     await fleet().start('b');
-    await Promise.all(SHORT.map((name) => fleet().replicated(claimOf(name))));
-    expect(SHORT.map(routeOf)).toEqual(SHORT);
     await expect.poll(() => ['a', 'b'].flatMap(watchdogsOf)).toEqual([]);
+    expect(SHORT.map(routeOf)).toEqual(SHORT);
   });
 
   test("an agent's restart stops nothing and fails nothing over, even with no control plane", async () => {
