@@ -117,7 +117,7 @@ function play(seed: number, flaw?: Flaw): boolean | undefined {
     const members = [{ volume, replicas, faultMs: 0 }];
     const withoutPods = { pods: [], podVolumes: [], whyPodsCannotRunOn: () => undefined };
     const group = { node: 'p', sinceOfferMs: silentMs, members, nodeNamed, ...withoutPods };
-    const step = planFailover(group as never, 0n);
+    const step = planFailover({ ...group, followsStore: true, unobeyedMs: 0 } as never, 0n);
     if (step.action === 'promote') promotedAtMs = nowMs;
     else if (step.action !== 'wait') {
       const node = step.action === 'fence' && step.candidate.node;
