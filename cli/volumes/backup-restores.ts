@@ -21,7 +21,7 @@ import {
   temporarySecret,
   uniqueName,
 } from './backup-targets.ts';
-import { fetchBackups, parseClaim } from './backups.ts';
+import { fetchBackups, noteEarlierVolume, parseClaim } from './backups.ts';
 import { draftClaim, type NewClaimOptions, waitWithProgress } from './claims.ts';
 
 export interface SourceOptions extends CredentialOptions {
@@ -63,6 +63,7 @@ export async function prepareRestore(
   if (snapshot && matching.length > 1) invalid(`--snapshot: ${matching.length} backups start with ${snapshot}`);
   const repository = `${target.to}/${repositoryPath(original.namespace, original.name)}`;
   const backup = matching.at(-1) ?? refuse(`there is no backup ${snapshot && `${snapshot} `}in ${repository}`);
+  if (snapshot === '') noteEarlierVolume(backups);
   const stored = { namespace: target.namespace, name: target.secretName ?? '' };
   const data = isAtHand ? undefined : (target.data ?? (await fetchObject(client, kinds.Secret, stored)).data);
   const source = create(BackupSourceSchema, {

@@ -1,6 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { type Backup, BackupSchema } from '../../gen/berth/v1/backup_policy_pb.ts';
-import { type ListBackupsResponse, VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
+import { type ListBackupsResponse, type StoredBackup, VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
 import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
@@ -48,7 +48,10 @@ function describeProgress({ status }: Backup): string {
   return status?.message || sent || (status?.phase.toLowerCase() ?? '');
 }
 
-/** With a policy's target, it runs that policy's hooks and counts as one of its backups. */
+/**
+ * With a policy's target, it runs that policy's hooks and counts as one of its backups. Retention is left to the
+ * policy's next run, which backs up the claims that share a pod with this one too.
+ */
 export async function backUpClaim(client: BerthClient, claim: string, options: BackupOptions): Promise<void> {
   const { namespace: claimNamespace, detach, timeout } = options;
   const claimName = { namespace: claimNamespace, name: claim };
@@ -61,7 +64,7 @@ export async function backUpClaim(client: BerthClient, claim: string, options: B
   // A tenant can read every Secret in its namespaces.
   const namespace = data && (await isAnothers(client, claimNamespace)) ? DEFAULT_NAMESPACE : chosen.namespace;
   const name = uniqueName(claim);
-  const { beforeSnapshot, afterSnapshot, retention } = policy?.spec ?? {};
+  const { beforeSnapshot, afterSnapshot } = policy?.spec ?? {};
   const backup = create(BackupSchema, {
     metadata: { namespace, name },
     spec: {
@@ -71,7 +74,6 @@ export async function backUpClaim(client: BerthClient, claim: string, options: B
       policy: policy?.metadata?.name,
       beforeSnapshot,
       afterSnapshot,
-      retention,
     },
   });
   await client.apply([backup, ...(data ? [temporarySecret(name, data, [backup])] : [])]);
@@ -101,22 +103,32 @@ export function fetchBackups(
   return createClient(VolumeService, client.channel).listBackups(request, { timeoutMs: LIST_TIMEOUT_MS });
 }
 
+/** The newest backup may be of a volume that was started empty, after the data was lost. */
+export function noteEarlierVolume(backups: readonly StoredBackup[]): void {
+  const earlier = backups.findLast(({ volume }) => volume !== backups.at(-1)?.volume);
+  if (earlier === undefined) return;
+  const [id, time] = [printable(earlier.id.slice(0, 8)), printable(earlier.time)];
+  console.error(`note: the claim had another volume, last backed up at ${time}; for its data, give --snapshot ${id}`);
+}
+
 export async function showBackups(client: BerthClient, text: string, options: ListOptions): Promise<void> {
   const claim = parseClaim(text, options.namespace);
   const target = await chooseTarget(client, claim, { ...options, flag: '--from', to: options.from });
   const { backups, damage, node } = await fetchBackups(client, claim, target, options.node);
-  const rows = backups.map(({ id, time, volumeBytes, volumeMode, policy }) =>
+  const rows = backups.map(({ id, time, volumeBytes, volumeMode, volume, policy }) =>
     [
       id.slice(0, 8),
       time,
       formatAgo(time),
       volumeBytes > 0n ? formatBytes(Number(volumeBytes)) : '<unknown>',
       volumeMode,
+      volume.slice(0, 8) || NONE,
       policy || NONE,
     ].map(printable),
   );
   if (rows.length === 0)
     console.error(`${node} finds no backups in ${target.to}/${repositoryPath(claim.namespace, claim.name)}.`);
-  process.stdout.write(formatTable(['ID', 'TIME', 'TAKEN', 'SIZE', 'MODE', 'POLICY'], rows));
+  process.stdout.write(formatTable(['ID', 'TIME', 'TAKEN', 'SIZE', 'MODE', 'VOLUME', 'POLICY'], rows));
+  noteEarlierVolume(backups);
   if (damage) refuse(printable(damage));
 }

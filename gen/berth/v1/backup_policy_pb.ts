@@ -125,7 +125,7 @@ export const BackupPolicySpecSchema: GenMessage<BackupPolicySpec> = /*@__PURE__*
   messageDesc(file_berth_v1_backup_policy, 1);
 
 /**
- * As restic's `forget --keep-…`. It applies only to the backups that the same policy made.
+ * As restic's `forget --keep-…`. It applies only to the backups that the same policy made of the same volume.
  *
  * @generated from message berth.v1.Retention
  */

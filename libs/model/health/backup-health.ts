@@ -1,7 +1,7 @@
 import type { Backup, BackupPolicy } from '../../../gen/berth/v1/backup_policy_pb.ts';
 import type { BackupRecord } from '../../../gen/berth/v1/backup_target_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
-import { findCondition } from '../resources/metadata.ts';
+import { findCondition, splitKey } from '../resources/metadata.ts';
 import { degraded, failed, fromCondition, HEALTHY, type Health, healthy, UNOBSERVED } from './health.ts';
 
 /** How a record's problem begins once its run is overdue. */
@@ -34,8 +34,15 @@ export function describeProblem({ of, isOverdue, message }: BackupProblem): stri
   return isOverdue ? `${of} ${message}` : `${of} failed: ${message}`;
 }
 
+/** A claim repeats its volume's health, and whoever reads it may have no right to see the policy's target or errors. */
+function asSeenFrom(namespace: string | undefined, problem: BackupProblem): BackupProblem {
+  if (splitKey(problem.policy).namespace === namespace) return problem;
+  const pointer = `see BackupPolicy ${problem.policy}`;
+  return { ...problem, message: problem.isOverdue ? `${OVERDUE}: ${pointer}` : pointer };
+}
+
 /** A failed backup that was made by hand is no problem of the volume's: nothing would ever try it again. */
-export function backupsOf({ status }: PersistentVolume): VolumeBackups {
+export function backupsOf({ spec, status }: PersistentVolume): VolumeBackups {
   const records = status?.backups ?? [];
   const newest = (field: 'lastBackupTime' | 'lastRestoreTestTime'): string =>
     records
@@ -46,7 +53,10 @@ export function backupsOf({ status }: PersistentVolume): VolumeBackups {
     hasBackup: newest('lastBackupTime') !== '',
     lastBackupTime: newest('lastBackupTime'),
     lastRestoreTestTime: newest('lastRestoreTestTime'),
-    problems: records.filter(({ policy }) => policy !== '').flatMap(problemsIn),
+    problems: records
+      .filter(({ policy }) => policy !== '')
+      .flatMap(problemsIn)
+      .map((problem) => asSeenFrom(spec?.claimRef?.namespace, problem)),
   };
 }
 

@@ -78,6 +78,8 @@ export interface BackupTags {
   readonly backup: string;
   /** The BackupPolicy's "namespace/name". Empty for a backup that was made by hand. */
   readonly policy: string;
+  /** The PersistentVolume's uid. A claim of the same name may have had other volumes, with other data. */
+  readonly volume: string;
   /** The volume's size in bytes. */
   readonly size: string;
   /** "Filesystem" or "Block". */

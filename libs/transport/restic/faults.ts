@@ -17,6 +17,11 @@ interface Description {
 const FAULTS = {
   locked: { pattern: /is already locked/, summary: '@ is in use by another restic' },
   passphrase: { pattern: /wrong password or no key found/, summary: 'wrong passphrase for @' },
+  // The programs that start restic, and its temporary files. Their errors read like a repository's.
+  local: {
+    pattern: /(^|; )(setpriv|ionice|nice|unshare|confine|mkdir|u?mount|pivot_root): |restic-temp-pack/,
+    summary: 'restic cannot run on this machine, through no fault of @',
+  },
   full: {
     code: 'ResourceExhausted',
     pattern:

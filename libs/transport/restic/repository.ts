@@ -38,6 +38,15 @@ export interface BackupResult {
   readonly addedBytes: number;
 }
 
+export interface StoredFile {
+  /** It starts with a slash. */
+  readonly path: string;
+  readonly uid: number;
+  readonly gid: number;
+  /** As Go's FileMode has it. */
+  readonly mode?: number;
+}
+
 interface ProgressLine {
   readonly bytes_done: number;
   readonly snapshot_id: string;
@@ -137,7 +146,8 @@ export class Repository {
   /** Forgets the snapshots with `tag` that no rule keeps, but never one with `keepTag`. Resolves to how many. */
   async forget(tag: string, keep: Keep, keepTag: string): Promise<number> {
     const rules = KEEP_RULES.filter((rule) => keep[rule] > 0).map((rule) => `--keep-${rule}=${keep[rule]}`);
-    if (rules.length === 0) return 0;
+    const count = (await this.#context.files.list('snapshots')).length;
+    if (rules.length === 0 || (count < LIST_MAX && count <= Math.max(1, keep.last))) return 0;
     const text = await this.#locked.exclusive([
       'forget',
       '--json',
@@ -159,6 +169,17 @@ export class Repository {
   async restore(id: string, to: string, options: RunOptions & { readonly sparse?: boolean } = {}): Promise<void> {
     const args = ['restore', id, '--verify', `--target=${to}`, ...(options.sparse ? ['--sparse'] : [])];
     await textOf(this.#locked.reading(args, options));
+  }
+
+  /** Every entry of a snapshot. It takes no lock. */
+  async *files(id: string, scratch?: string): AsyncIterable<StoredFile> {
+    const [decoder, lines] = [new TextDecoder(), [] as string[]];
+    const read = splitLines((line) => lines.push(line));
+    for await (const piece of runRestic(this.#context, ['ls', id, '--json', '--no-lock'], { scratch })) {
+      read(decoder.decode(piece, { stream: true }));
+      // The first line is about the snapshot itself.
+      yield* lines.splice(0).flatMap((line) => [JSON.parse(line)].filter(({ path }) => path !== undefined));
+    }
   }
 
   /** The bytes of one file. They are whole only if this ends without a failure. */

@@ -58,6 +58,17 @@ test('retries are bounded, and what is reported holds no credentials', () => {
   );
 });
 
+test("a fault of this machine is not taken for the repository's", () => {
+  function faultAfter(line: string) {
+    const { read, conclude } = createDiagnosis(access, () => {});
+    read(`${line}\n`);
+    return conclude(null).fault;
+  }
+  expect(faultAfter('umount: /proc: no such file or directory')).toBe('local');
+  expect(faultAfter('Fatal: write /tmp/restic-temp-pack-1: no space left on device')).toBe('local');
+  expect(faultAfter('Fatal: open /backups/shop/data/index/0a: no such file or directory')).toBe('damaged');
+});
+
 test('an unreadable snapshot never lets an older one pass for the newest', () => {
   const snapshots = ['aa11', 'aa22'].map((id, timeMs) => ({ id, timeMs, tags: [] }));
   const damage = new Error('damaged');

@@ -46,15 +46,16 @@ test('a Backup runs its hooks around one group of snapshots, under any leader, a
   expect([await get(kinds.Secret, 'once'), await get(kinds.Secret, 'keys')].map(Boolean)).toEqual([false, true]);
   await expect.poll(() => all(kinds.VolumeSnapshot)).toEqual([]);
 
-  node.send = () => {
-    throw new BerthError('Unavailable', 'the bucket does not answer');
+  node.send = (claim) => {
+    if (claim === 'wal') throw new BerthError('Unavailable', 'the bucket does not answer');
+    return { done: true };
   };
   for (const name of ['c', 'd', 'e']) {
-    await backUp(name, ['data']);
+    await backUp(name, ['data', 'wal']);
     await expect.poll(() => statusOf(name)).toMatchObject(failedWith('the bucket does not answer'));
   }
   expect(await record('data')).toMatchObject({
-    lastBackupTime: dataTime,
+    lastSnapshot: claims[0].snapshot,
     backupProblem: 'd1: the bucket does not answer',
   });
   await expect

@@ -37,16 +37,16 @@ export function withRecord(volume: PersistentVolume, record: BackupRecord): Pers
   return { ...volume, status: status && { ...status, backups } };
 }
 
-/** A claim that was sent whole counts as backed up even if a later one failed, since retention has acted on it. */
+/** A Backup counts only as a whole, so that the records of its claims name backups of one instant. */
 function withResult(record: BackupRecord, { spec, status }: Backup, sent: BackedUpClaim | undefined): BackupRecord {
   const { phase, message = '', dataTime = '' } = status ?? {};
   const to = spec?.target?.to ?? '';
   const next = { ...record };
+  if (phase === 'Failed') return { ...next, backupProblem: message || 'no cause was recorded' };
   if (sent?.snapshot) {
     if (to !== record.to) Object.assign(next, { lastRestoreTestTime: '', lastTestedSnapshot: '' });
     Object.assign(next, { to, lastBackupTime: dataTime, lastSnapshot: sent.snapshot, node: sent.node });
   }
-  if (phase === 'Failed') return { ...next, backupProblem: message || 'no cause was recorded' };
   return { ...next, backupProblem: '', backupRun: record.backupRun && { ...record.backupRun, dueTime: '', tries: 0 } };
 }
 
@@ -68,9 +68,9 @@ export function recordResult(backup: Backup, context: StorageContext): Transacti
     const claim = storageIndex.claims.get(`${claimNamespaceOf(backup)}/${name}`);
     const volume = sent ? storageIndex.volumes.get(sent.volume?.name ?? '') : claim && storageIndex.volumeOf(claim);
     if (volume === undefined || (sent && metaOf(volume).uid !== sent.volume?.uid)) return [];
-    // One made by hand in a policy's name shares its retention, which may have removed the backup that it has on record.
+    // One made by hand in a policy's name shares its retention, and so is the newest that it has.
     const named = recordOf(volume, `${metaOf(backup).namespace}/${spec?.policy}`);
-    const record = sent?.snapshot && named.to === spec?.target?.to ? named : recordOf(volume, policy);
+    const record = status?.phase === 'Succeeded' && named.to === spec?.target?.to ? named : recordOf(volume, policy);
     return putObject(withRecord(volume, withResult(record, backup, sent)));
   });
 }

@@ -9,6 +9,7 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { PATIENTLY } from '../../support/claims.ts';
 import { useCluster } from '../../support/cluster.ts';
 import { closing, temporaryFolder } from '../../support/services.ts';
+import { makeCheapRepository } from './cheap-repository.ts';
 
 const PASSPHRASE = 'correct horse battery staple';
 const cluster = useCluster({ env: { BERTH_VOLUME_RETRY: '200ms', BERTH_BACKUP_GIVE_UP_AFTER: '30s' } });
@@ -34,6 +35,7 @@ test("a tenant's policy backs up two claims between its hooks, keeps what it say
   const tenant = closing(await connect({ home, token }));
 
   const claims = ['data', 'wal'];
+  for (const claim of claims) makeCheapRepository(join(to, 'shop', claim), PASSPHRASE);
   const volumeMounts = claims.map((name) => ({ name, mountPath: `/${name}` }));
   await tenant.apply([
     manifest('Secret', 'keys', { stringData: { passphrase: PASSPHRASE } }),

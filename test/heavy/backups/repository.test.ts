@@ -1,6 +1,8 @@
 import { spawnSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import {
+  chmodSync,
+  chownSync,
   existsSync,
   mkdirSync,
   mkdtempSync,
@@ -19,9 +21,11 @@ import { parseLocation } from '../../../libs/transport/restic/location.ts';
 import { findRestic } from '../../../libs/transport/restic/program.ts';
 import { Repository } from '../../../libs/transport/restic/repository.ts';
 import { confine } from '../../../services/agent/disks/backups/confinement.ts';
+import { checkOneOwner, restoreOwners } from '../../../services/agent/disks/backups/owners.ts';
 import { PATIENTLY } from '../../support/claims.ts';
 import { run } from '../../support/loop-disk.ts';
 import { notIsolated } from '../containers/isolation.ts';
+import { makeCheapRepository } from './cheap-repository.ts';
 import { stopOnceLocked } from './restic.ts';
 
 const top = mkdtempSync(join(tmpdir(), 'berth-restic-'));
@@ -64,7 +68,11 @@ test.skipIf(notIsolated)('no fault of a target, a source or a process harms an e
   const backUp = (options = {}, into = repository) =>
     into.backup({ source, uniqueTag: randomBytes(4).toString('hex'), tags: ['all'], ...options });
   writeFileSync(join(source, 'kept'), 'first');
-  expect(await repository.ensure()).toBe(true);
+  writeFileSync(join(source, 'thé'), '');
+  chownSync(join(source, 'thé'), 12, 34);
+  chmodSync(join(source, 'thé'), 0o4750);
+  makeCheapRepository(inRepository(), 'right');
+  expect(await repository.ensure()).toBe(false);
   const { snapshot: first } = await backUp();
   await expect(open(to, { passphrase: 'mistaken' }).snapshots()).rejects.toThrow(/^wrong passphrase for \//);
 
@@ -96,6 +104,11 @@ test.skipIf(notIsolated)('no fault of a target, a source or a process harms an e
   await repository.restore(first, restored, { wrapper, scratch });
   expect(readFileSync(join(restored, 'kept'), 'utf8')).toBe('first');
   rmSync(join(to, 'filler'));
+  // As restic leaves it when it is not root.
+  chownSync(join(restored, 'thé'), 0, 0);
+  await restoreOwners(repository.files(first), { folder: restored });
+  expect(statSync(join(restored, 'thé'))).toMatchObject({ uid: 12, gid: 34, mode: 0o104750 });
+  await expect(checkOneOwner(repository.files(first))).rejects.toThrow('belong to users 0 and 12');
   symlinkSync(top, join(restored, 'link'));
   const escapes = `echo >${restored}/inside; echo >${restored}/link/outside || touch ${inRepository('config')} || ls /proc/1`;
   expect(spawnSync(wrapper[0], [...wrapper.slice(1), 'sh', '-c', escapes]).status).not.toBe(0);

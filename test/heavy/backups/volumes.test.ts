@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { getPriority, tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
@@ -19,6 +19,7 @@ import { succeed, volumeOf } from '../../support/volumes.ts';
 import { notIsolated } from '../containers/isolation.ts';
 import { useFleet } from '../disks/fleet.ts';
 import { DESCRIBE, ENTRY_KINDS, treeScript } from '../disks/random-tree.ts';
+import { makeCheapRepository } from './cheap-repository.ts';
 import { ofEachProcess, resticAlone, stopOnceLocked } from './restic.ts';
 
 // The bus must be NATS, for a test to listen to it.
@@ -38,7 +39,7 @@ describe.skipIf(notIsolated)(`backups (seed ${SEED})`, () => {
   const onBus: Buffer[] = [];
 
   beforeAll(async () => {
-    mkdirSync(to);
+    for (const claim of ['tree', 'kept']) makeCheapRepository(join(to, 'default', claim), PASSPHRASE);
     writeFileSync(key, `\ufeff${PASSPHRASE}\r\n`);
     const nats = await connectNats({ servers: cluster().natsUrl });
     nats.subscribe('>', { callback: (_error, { data }) => void onBus.push(Buffer.from(data)) });
@@ -155,7 +156,7 @@ describe.skipIf(notIsolated)(`backups (seed ${SEED})`, () => {
       await cluster().client.delete(kinds.PersistentVolumeClaim, name, { deleteData: true });
   });
 
-  test("a later backup reads only what changed, and retention removes only its policy's", async () => {
+  test("a later backup reads only what changed, and retention removes only its policy's of its volume", async () => {
     await putClaim('kept', 'n1');
     const { path } = await volumeOf(cluster(), 'kept');
     const repository = join(to, 'default/kept');
@@ -176,7 +177,17 @@ describe.skipIf(notIsolated)(`backups (seed ${SEED})`, () => {
     expect(last).toMatchObject({ phase: 'Succeeded', warning: '' });
     expect(afterOne - atFirst).toBeGreaterThan(bytes);
     expect(bytesRead() - afterOne).toBeLessThan(bytes);
-    const ids = [byHand, last].map(({ claims }) => claims[0].snapshot.slice(0, 8));
+
+    await cluster().client.delete(kinds.PersistentVolumeClaim, 'kept', { deleteData: true });
+    await expect.poll(() => volumeFor('kept'), PATIENTLY).toBeUndefined();
+    await expect.poll(() => cluster().client.get(kinds.PersistentVolumeClaim, 'kept'), PATIENTLY).toBeUndefined();
+    await putClaim('kept', 'n1');
+    await volumeOf(cluster(), 'kept');
+    const ofEmpty = await backUp('kept', ofPolicy);
+    expect(ofEmpty.warning).toContain('backups of an earlier volume');
+    const { stderr } = await cluster().berth('volume', 'backups', 'kept', '--from', to, '--secret', 'keys');
+    expect(stderr).toContain(`--snapshot ${last.claims[0].snapshot.slice(0, 8)}`);
+    const ids = [byHand, last, ofEmpty].map(({ claims }) => claims[0].snapshot.slice(0, 8));
     expect(
       readdirSync(join(repository, 'snapshots'))
         .map((id) => id.slice(0, 8))

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/backup_access.proto.
  */
 export const file_berth_internal_v1_backup_access: GenFile = /*@__PURE__*/
-  fileDesc("CiViZXJ0aC9pbnRlcm5hbC92MS9iYWNrdXBfYWNjZXNzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSKTAQoQUmVwb3NpdG9yeUFjY2VzcxIKCgJ0bxgBIAEoCRIMCgRwYXRoGAIgASgJEj0KC2NyZWRlbnRpYWxzGAMgASgLMiguYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhMKC3B1YmxpY19vbmx5GAQgASgIEhEKCXVudHJ1c3RlZBgFIAEoCCKZAQoVUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhIKCnBhc3NwaHJhc2UYASABKAkSFQoNYWNjZXNzX2tleV9pZBgCIAEoCRIZChFzZWNyZXRfYWNjZXNzX2tleRgDIAEoCRIVCg1zZXNzaW9uX3Rva2VuGAQgASgJEg4KBnJlZ2lvbhgFIAEoCRITCgtjZXJ0aWZpY2F0ZRgGIAEoCSJTChRHZXRCYWNrdXBXb3JrUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSDQoFY2xhaW0YBCABKAkiqQEKCkJhY2t1cFdvcmsSNwoKcmVwb3NpdG9yeRgBIAEoCzIjLmJlcnRoLmludGVybmFsLnYxLlJlcG9zaXRvcnlBY2Nlc3MSFwoPdm9sdW1lX3NuYXBzaG90GAIgASgJEhEKCWRhdGFfdGltZRgDIAEoCRIOCgZwb2xpY3kYBCABKAkSJgoJcmV0ZW50aW9uGAUgASgLMhMuYmVydGgudjEuUmV0ZW50aW9uIicKFUdldFJlc3RvcmVXb3JrUmVxdWVzdBIOCgZ2b2x1bWUYASABKAkiWAoLUmVzdG9yZVdvcmsSNwoKcmVwb3NpdG9yeRgBIAEoCzIjLmJlcnRoLmludGVybmFsLnYxLlJlcG9zaXRvcnlBY2Nlc3MSEAoIc25hcHNob3QYAiABKAkyygEKE0JhY2t1cEFjY2Vzc1NlcnZpY2USVwoNR2V0QmFja3VwV29yaxInLmJlcnRoLmludGVybmFsLnYxLkdldEJhY2t1cFdvcmtSZXF1ZXN0Gh0uYmVydGguaW50ZXJuYWwudjEuQmFja3VwV29yaxJaCg5HZXRSZXN0b3JlV29yaxIoLmJlcnRoLmludGVybmFsLnYxLkdldFJlc3RvcmVXb3JrUmVxdWVzdBoeLmJlcnRoLmludGVybmFsLnYxLlJlc3RvcmVXb3JrYgZwcm90bzM", [file_berth_v1_backup_policy]);
+  fileDesc("CiViZXJ0aC9pbnRlcm5hbC92MS9iYWNrdXBfYWNjZXNzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSKTAQoQUmVwb3NpdG9yeUFjY2VzcxIKCgJ0bxgBIAEoCRIMCgRwYXRoGAIgASgJEj0KC2NyZWRlbnRpYWxzGAMgASgLMiguYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhMKC3B1YmxpY19vbmx5GAQgASgIEhEKCXVudHJ1c3RlZBgFIAEoCCKZAQoVUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhIKCnBhc3NwaHJhc2UYASABKAkSFQoNYWNjZXNzX2tleV9pZBgCIAEoCRIZChFzZWNyZXRfYWNjZXNzX2tleRgDIAEoCRIVCg1zZXNzaW9uX3Rva2VuGAQgASgJEg4KBnJlZ2lvbhgFIAEoCRITCgtjZXJ0aWZpY2F0ZRgGIAEoCSJTChRHZXRCYWNrdXBXb3JrUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSDQoFY2xhaW0YBCABKAki7QEKCkJhY2t1cFdvcmsSNwoKcmVwb3NpdG9yeRgBIAEoCzIjLmJlcnRoLmludGVybmFsLnYxLlJlcG9zaXRvcnlBY2Nlc3MSFwoPdm9sdW1lX3NuYXBzaG90GAIgASgJEhEKCWRhdGFfdGltZRgDIAEoCRIOCgZwb2xpY3kYBCABKAkSJgoJcmV0ZW50aW9uGAUgASgLMhMuYmVydGgudjEuUmV0ZW50aW9uEg4KBnZvbHVtZRgGIAEoCRIyCghyZXRhaW5lZBgHIAMoCzIgLmJlcnRoLmludGVybmFsLnYxLlJldGFpbmVkQ2xhaW0iPAoNUmV0YWluZWRDbGFpbRINCgVjbGFpbRgBIAEoCRIMCgRwYXRoGAIgASgJEg4KBnZvbHVtZRgDIAEoCSInChVHZXRSZXN0b3JlV29ya1JlcXVlc3QSDgoGdm9sdW1lGAEgASgJIlgKC1Jlc3RvcmVXb3JrEjcKCnJlcG9zaXRvcnkYASABKAsyIy5iZXJ0aC5pbnRlcm5hbC52MS5SZXBvc2l0b3J5QWNjZXNzEhAKCHNuYXBzaG90GAIgASgJMsoBChNCYWNrdXBBY2Nlc3NTZXJ2aWNlElcKDUdldEJhY2t1cFdvcmsSJy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRCYWNrdXBXb3JrUmVxdWVzdBodLmJlcnRoLmludGVybmFsLnYxLkJhY2t1cFdvcmsSWgoOR2V0UmVzdG9yZVdvcmsSKC5iZXJ0aC5pbnRlcm5hbC52MS5HZXRSZXN0b3JlV29ya1JlcXVlc3QaHi5iZXJ0aC5pbnRlcm5hbC52MS5SZXN0b3JlV29ya2IGcHJvdG8z", [file_berth_v1_backup_policy]);
 
 /**
  * @generated from message berth.internal.v1.RepositoryAccess
@@ -162,9 +162,25 @@ export type BackupWork = Message<"berth.internal.v1.BackupWork"> & {
   policy: string;
 
   /**
+   * Set only for a Backup's last claim. Until all are sent, the older backups are the only ones of one instant.
+   *
    * @generated from field: berth.v1.Retention retention = 5;
    */
   retention?: Retention | undefined;
+
+  /**
+   * The uid of the PersistentVolume.
+   *
+   * @generated from field: string volume = 6;
+   */
+  volume: string;
+
+  /**
+   * What `retention` applies to: each of the Backup's claims.
+   *
+   * @generated from field: repeated berth.internal.v1.RetainedClaim retained = 7;
+   */
+  retained: RetainedClaim[];
 };
 
 /**
@@ -173,6 +189,37 @@ export type BackupWork = Message<"berth.internal.v1.BackupWork"> & {
  */
 export const BackupWorkSchema: GenMessage<BackupWork> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_backup_access, 3);
+
+/**
+ * @generated from message berth.internal.v1.RetainedClaim
+ */
+export type RetainedClaim = Message<"berth.internal.v1.RetainedClaim"> & {
+  /**
+   * @generated from field: string claim = 1;
+   */
+  claim: string;
+
+  /**
+   * Of its repository, at the same target.
+   *
+   * @generated from field: string path = 2;
+   */
+  path: string;
+
+  /**
+   * The uid of the PersistentVolume.
+   *
+   * @generated from field: string volume = 3;
+   */
+  volume: string;
+};
+
+/**
+ * Describes the message berth.internal.v1.RetainedClaim.
+ * Use `create(RetainedClaimSchema)` to create a new message.
+ */
+export const RetainedClaimSchema: GenMessage<RetainedClaim> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_backup_access, 4);
 
 /**
  * @generated from message berth.internal.v1.GetRestoreWorkRequest
@@ -191,7 +238,7 @@ export type GetRestoreWorkRequest = Message<"berth.internal.v1.GetRestoreWorkReq
  * Use `create(GetRestoreWorkRequestSchema)` to create a new message.
  */
 export const GetRestoreWorkRequestSchema: GenMessage<GetRestoreWorkRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_backup_access, 4);
+  messageDesc(file_berth_internal_v1_backup_access, 5);
 
 /**
  * @generated from message berth.internal.v1.RestoreWork
@@ -215,7 +262,7 @@ export type RestoreWork = Message<"berth.internal.v1.RestoreWork"> & {
  * Use `create(RestoreWorkSchema)` to create a new message.
  */
 export const RestoreWorkSchema: GenMessage<RestoreWork> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_backup_access, 5);
+  messageDesc(file_berth_internal_v1_backup_access, 6);
 
 /**
  * Served by api to agents. It hands out a repository's credentials, only for work that the store assigns to the caller.

@@ -6,6 +6,7 @@ import { type Channel, createClient } from '../../../../libs/transport/rpc/clien
 import type { Backups, DiskContext } from '../context.ts';
 import { STEP_WAIT_MS } from '../moves/pass-runner.ts';
 import type { Repositories } from './repositories.ts';
+import { applyRetention } from './retention.ts';
 import { type Progress, sendBackup } from './send.ts';
 import { whileWanted } from './while-wanted.ts';
 
@@ -42,6 +43,7 @@ export function createBackupJobs(context: DiskContext, api: Channel, repositorie
         sendBackup(context, { ...open, backup: uid, work, progress, signal }),
       ),
     );
+    progress.warnings.push(...(await applyRetention(repositories, work, { backup: uid, signal: stopped })));
   }
 
   function forget(key: string): void {

@@ -7,7 +7,7 @@ import type { Repositories } from './repositories.ts';
 
 /** So many fit in one message. */
 const LISTED_MAX = 5_000;
-const POLICY_MAX_LENGTH = 128;
+const TAG_MAX_LENGTH = 128;
 
 /** An encoded ListBackupsResponse. */
 export function listBackups(
@@ -22,7 +22,8 @@ export function listBackups(
       time: timestamp(timeMs),
       volumeBytes: BigInt(readBytesTag(tags, 'size')),
       volumeMode: readTag(tags, 'mode') === 'Block' ? 'Block' : 'Filesystem',
-      policy: readTag(tags, 'policy').slice(0, POLICY_MAX_LENGTH),
+      policy: readTag(tags, 'policy').slice(0, TAG_MAX_LENGTH),
+      volume: readTag(tags, 'volume').slice(0, TAG_MAX_LENGTH),
     }));
     return toBinary(ListBackupsResponseSchema, { backups, damage: damage?.message });
   });

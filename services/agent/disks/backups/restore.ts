@@ -6,6 +6,7 @@ import { describeBytes, formatBytes } from '../../../../libs/model/resources/qua
 import { BLOCK_FILE, readBytesTag, readTag } from '../../../../libs/model/volumes/backups.ts';
 import { findRestic, NOT_INSTALLED, resticFeatures } from '../../../../libs/transport/restic/program.ts';
 import { chooseSnapshot, type Snapshot } from '../../../../libs/transport/restic/snapshots.ts';
+import { borrowedRoot } from '../../system/as-root.ts';
 import { IS_ROOT } from '../../system/shell.ts';
 import type { DiskContext } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
@@ -14,6 +15,7 @@ import { sizeOf } from '../drivers/block.ts';
 import { runFileTool } from '../tools/file-tools.ts';
 import { checkAndSync, importDevice } from '../transfer/archive.ts';
 import { confine } from './confinement.ts';
+import { checkOneOwner, restoreOwners } from './owners.ts';
 import type { OpenRepository } from './repositories.ts';
 
 const HEAD_BYTES = 2 ** 20;
@@ -67,6 +69,7 @@ async function extract(restoring: Restoring, id: string, to: Destination, sparse
   // An agent that has mounted the volume is known to be able to.
   const wrapper = work.repository?.untrusted || to.isOwnFileSystem ? confine({ root, readable, writable }) : [];
   const onFileError = (path: string, why: string): BerthError | undefined =>
+    why.includes(`${to.path}/`) ||
     /no space left|not permitted|not supported|read-only file|file exists|file name too long/.test(why)
       ? new BerthError('FailedPrecondition', `cannot write ${path}: ${why}`)
       : undefined;
@@ -93,8 +96,13 @@ async function restoreFiles(restoring: Restoring, { id, tags }: Snapshot, to: De
 }
 
 async function restoreFolder(restoring: Restoring, snapshot: Snapshot, to: Destination): Promise<void> {
-  if (readTag(snapshot.tags, 'empty') === '') await restoreFiles(restoring, snapshot, to);
-  await checkAndSync({ folder: to.path, signal: restoring.signal, asAgent: true }, to.isOwnFileSystem);
+  const { repository, scratch, signal } = restoring;
+  const tools = { folder: to.path, signal };
+  const hasFiles = readTag(snapshot.tags, 'empty') === '';
+  const usesEngine = !IS_ROOT && borrowedRoot() !== undefined;
+  if (hasFiles && !IS_ROOT && !usesEngine) await checkOneOwner(repository.files(snapshot.id, scratch));
+  if (hasFiles) await restoreFiles(restoring, snapshot, to);
+  await checkAndSync({ ...tools, asAgent: true }, to.isOwnFileSystem);
   const [, uid, gid, mode = '777'] = ROOT_TAG.exec(readTag(snapshot.tags, 'root')) ?? [];
   const top = await open(to.path, 'r');
   try {
@@ -104,6 +112,10 @@ async function restoreFolder(restoring: Restoring, snapshot: Snapshot, to: Desti
   } finally {
     await top.close();
   }
+  if (!usesEngine) return;
+  if (hasFiles) await restoreOwners(repository.files(snapshot.id, scratch), tools);
+  if (uid) await runFileTool(['chown', `+${uid}:+${gid}`, '.'], tools);
+  await runFileTool(['sync', '-f', '.'], tools);
 }
 
 /** Fills a place from a backup, and puts it on disk. Each try starts from an empty place. Call it with the lock held. */

@@ -1,17 +1,16 @@
 import { createReadStream } from 'node:fs';
 import { Readable } from 'node:stream';
 import type { BackupWork } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
-import { messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { BLOCK_FILE, EMPTY_FILE, formatTag, formatTags, readTag } from '../../../../libs/model/volumes/backups.ts';
 import type { BackupOptions, BackupResult, Repository } from '../../../../libs/transport/restic/repository.ts';
 import type { Snapshot } from '../../../../libs/transport/restic/snapshots.ts';
+import { IS_ROOT } from '../../system/shell.ts';
 import { type DiskContext, readyCopy } from '../context.ts';
 import { type OpenJournal, openJournal } from './journal.ts';
 import type { OpenRepository } from './repositories.ts';
 import { type Survey, survey } from './survey.ts';
 
-/** A prune reads every tree and shuts out restores, so it is not worth doing after each backup. */
-const PRUNE_PERIOD_MS = 20 * 3_600_000;
 const PIECE_BYTES = 2 ** 20;
 
 /** What the backup step reports. */
@@ -45,16 +44,21 @@ function sendSnapshot(context: DiskContext, sending: Sending, parent: Snapshot |
     const found = await survey(context, { snapshot, record: readyCopy(context, work.volumeSnapshot) }, signal);
     progress.totalBytes = found.totalBytes;
     if (found.warning) progress.warnings.push(found.warning);
-    return repository.backup({
-      source: sourceOf(found, signal),
-      uniqueTag: formatTag('backup', backup),
-      tags: formatTags({ ...found.tags, policy: work.policy }),
-      parent: parent?.id,
-      time: work.dataTime ? new Date(work.dataTime) : undefined,
-      onProgress(doneBytes) {
-        progress.doneBytes = Math.min(doneBytes, found.totalBytes);
-      },
-    });
+    return repository
+      .backup({
+        source: sourceOf(found, signal),
+        uniqueTag: formatTag('backup', backup),
+        tags: formatTags({ ...found.tags, policy: work.policy, volume: work.volume }),
+        parent: parent?.id,
+        time: work.dataTime ? new Date(work.dataTime) : undefined,
+        onProgress(doneBytes) {
+          progress.doneBytes = Math.min(doneBytes, found.totalBytes);
+        },
+      })
+      .catch((error) => {
+        if (IS_ROOT || !/^cannot read .*permission denied/.test(error.message)) throw error;
+        return refuse(`${error.message}; only an agent that is root can back up another user's private files`);
+      });
   });
 }
 
@@ -68,24 +72,7 @@ async function dropUnconfirmed(repository: Repository, journal: OpenJournal, pro
   return snapshots.filter((snapshot) => !doubtful.includes(snapshot));
 }
 
-async function applyRetention(
-  { repository, backup, work }: Sending,
-  journal: OpenJournal,
-  others: number,
-): Promise<void> {
-  const { policy, retention } = work;
-  if (!policy || !retention) return;
-  if (others >= Math.max(1, retention.last)) {
-    const forgotten = await repository.forget(formatTag('policy', policy), retention, formatTag('backup', backup));
-    if (forgotten > 0) await journal.save({ hasGarbage: true });
-  }
-  const { hasGarbage, prunedAtMs } = journal.current();
-  if (!hasGarbage || Math.abs(Date.now() - prunedAtMs) < PRUNE_PERIOD_MS) return;
-  await repository.prune();
-  await journal.save({ hasGarbage: false, prunedAtMs: Date.now() });
-}
-
-/** Makes one backup, unless an earlier agent has made it, and then removes the policy's old ones. */
+/** Makes one backup, unless an earlier agent has made it. */
 export async function sendBackup(context: DiskContext, sending: Sending): Promise<void> {
   const { repository, folder, backup, work, progress } = sending;
   const journal = await openJournal(folder);
@@ -100,12 +87,14 @@ export async function sendBackup(context: DiskContext, sending: Sending): Promis
   if (!result) {
     // What a failed run sent is in no snapshot.
     if (runs.length > 0 && !runs.at(-1)?.result) await journal.save({ hasGarbage: true });
-    result = { ...(await sendSnapshot(context, sending, snapshots.at(-1))), totalBytes: progress.totalBytes };
+    const parent = snapshots.findLast(({ tags }) => readTag(tags, 'volume') === work.volume);
+    if (!parent && snapshots.length > 0 && !context.wanted().volumes.get(work.volume)?.spec?.fromBackup) {
+      progress.warnings.push(
+        'it has backups of an earlier volume, which this one was not restored from; they are kept',
+      );
+    }
+    result = { ...(await sendSnapshot(context, sending, parent)), totalBytes: progress.totalBytes };
     await journal.saveRun({ backup, result });
   }
   Object.assign(progress, result, { doneBytes: result.totalBytes });
-  const others = snapshots.filter(({ tags }) => readTag(tags, 'policy') === work.policy).length;
-  await applyRetention(sending, journal, others).catch((error) => {
-    progress.warnings.push(`old backups were not removed: ${messageOf(error)}`);
-  });
 }

@@ -55,6 +55,13 @@ test("credentials go only to the node that has the work, within a tenant's limit
     policy: 'ops/all',
     repository: { path: 'shop/data', credentials: { passphrase: 'of ops' }, publicOnly: false, untrusted: false },
   });
+  async function retainedWhen(snapshot: string) {
+    const data = { claim: 'data', node: 'n1', volumeSnapshot: { uid: 'snap' }, volume: { uid: 'one' } };
+    const claims = [data, { ...data, claim: 'wal', volume: { uid: 'two' }, snapshot }];
+    const work = await forBackup('ops', { spec: { policy: 'all', retention: { last: 1 } }, status: { claims } });
+    return work.retained.map(({ path, volume }) => `${path} ${volume}`);
+  }
+  expect([await retainedWhen(''), await retainedWhen('sent')]).toEqual([[], ['ops/data one', 'ops/wal two']]);
   for (const change of [
     { by: n2 },
     { status: { phase: 'Failed' } },

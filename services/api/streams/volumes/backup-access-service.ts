@@ -5,6 +5,7 @@ import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { claimNamespaceOf, isBackupOver, reachesNamespace } from '../../../../libs/model/volumes/backup-runs.ts';
+import { repositoryPath } from '../../../../libs/model/volumes/backups.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { access } from '../../auth/access.ts';
 import { deny, nodeNameOf } from '../../auth/credentials.ts';
@@ -42,12 +43,20 @@ export function serveBackupAccess(api: Api): void {
       }
       const { target, policy, retention } = backup.spec;
       const source = create(BackupSourceSchema, { target, namespace: claimNamespaceOf(backup), claim });
+      const { claims = [] } = backup.status ?? {};
+      const isLast = claims.every((each) => each === entry || each.snapshot !== '');
+      const retained = claims.map((each) => ({
+        claim: each.claim,
+        path: repositoryPath(source.namespace, each.claim),
+        volume: each.volume?.uid,
+      }));
       return {
         repository: await repositoryAccess(api, { namespace, source }),
+        volume: entry.volume?.uid,
         volumeSnapshot: entry.volumeSnapshot?.uid,
         dataTime: backup.status?.dataTime,
         policy: policy && keyOf({ namespace, name: policy }),
-        retention,
+        ...(isLast && policy && retention ? { retention, retained } : {}),
       };
     },
     async getRestoreWork({ volume }, { caller }) {

@@ -44,7 +44,7 @@ function newBackup(state: PolicyState, what: Omit<MessageInitShape<typeof Backup
   const { namespace, name } = metaOf(policy);
   return create(BackupSchema, {
     metadata: newMetadata({ namespace, name: newRunName(state), ownerReferences: [ownerReferenceTo(policy)] }),
-    spec: { ...what, policy: name, target: spec.target, retention: spec.retention },
+    spec: { retention: spec.retention, ...what, policy: name, target: spec.target },
   });
 }
 
@@ -91,7 +91,10 @@ export function planGroup(group: readonly PersistentVolume[], state: PolicyState
     const claimNamespace = group[0]?.spec?.claimRef?.namespace;
     const claims = able.map(({ volume }) => claimNameOf(volume));
     const { beforeSnapshot, afterSnapshot } = spec;
-    const backup = newBackup(state, { claimNamespace, claims, beforeSnapshot, afterSnapshot });
+    // Retention would remove the others' backups of the instant at which the missing volume was last backed up.
+    const isPartial = members.some(({ obstacle, record }) => obstacle && record.lastSnapshot !== '');
+    const retention = isPartial ? undefined : spec.retention;
+    const backup = newBackup(state, { claimNamespace, claims, beforeSnapshot, afterSnapshot, retention });
     writes.push(check(targetOf(policy)), putObject(backup));
   }
   return {
