@@ -36,6 +36,9 @@ test.each([
 
 test('a restored store renews nothing, nor does a node whose copy is ahead of its PodSnapshot', () => {
   expect(outcomeOf(renewalByControlPlane(volume(), request, { isRestoreHeld: true }))).toBe('refused');
+  const awaiting = (name: string) =>
+    outcomeOf(renewalByControlPlane(volume(), request, { isRestoreHeld: false, isAwaited: (node) => node === name }));
+  expect(['p', 'r', 'x', 'z'].map(awaiting)).toEqual(['refused', 'refused', 'refused', 'granted']);
   expect(outcomeOf(renewalByReplica(volume(), request, { node: 'r', generation: 3 }))).toBe('refused');
 });
 

@@ -62,6 +62,8 @@ export function renewalByControlPlane(
   if (volume?.spec?.replication?.fence) return { refusal: 'a failover has begun' };
   // A restored store may have forgotten a promotion.
   if (isRestoreHeld) return { refusal: 'it was restored, and has not been released' };
+  // Only the caller's own report names the replicas that were added after the backup.
+  if (isAwaited?.(request.caller)) return { refusal: `it was restored, and ${request.caller} has not reported since` };
   const awaited = isAwaited && possibleSuccessorsOf(volume?.spec).find(isAwaited);
   if (!awaited) return { granted: true };
   const remedy = `if it is off, "berth delete node ${awaited}"`;

@@ -38,8 +38,10 @@ test("api renews only the caller's own leases, and relays only between peers", a
   // After a forced release, the replica's node may hold a primary copy that the store has forgotten.
   const restore = create(RestoreSchema, { releaseTime: new Date().toISOString() });
   await store.write([put(LAST_RESTORE, toBinary(RestoreSchema, restore))]);
-  expect((await renew(primary))[0]).toBe('refused');
-  await store.write([put({ collection: RESTORES, key: `${HANDSHAKE_PREFIX}replica` }, new Uint8Array())]);
+  for (const node of ['primary', 'replica']) {
+    expect((await renew(primary))[0]).toBe('refused');
+    await store.write([put({ collection: RESTORES, key: HANDSHAKE_PREFIX + node }, new Uint8Array())]);
+  }
   expect((await renew(primary))[0]).toBe('granted');
 
   async function relay(token: string | undefined, node: string, volume: string): Promise<unknown> {

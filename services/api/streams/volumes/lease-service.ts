@@ -24,11 +24,11 @@ async function readVolumes(store: Store, asked: readonly LeasedVolume[]): Promis
   return entries.map((entry) => entry && decodeObject(kind, entry));
 }
 
-async function readDoubts(store: Store, asked: readonly LeasedVolume[]): Promise<RestoreDoubts> {
+async function readDoubts(store: Store, caller: string, asked: readonly LeasedVolume[]): Promise<RestoreDoubts> {
   const restore = await readRestore(store);
   if (restore === undefined || isHeld(restore)) return { isRestoreHeld: isHeld(restore) };
   const volumes = await readVolumes(store, asked);
-  const names = [...new Set(volumes.flatMap((volume) => possibleSuccessorsOf(volume?.spec)))];
+  const names = [...new Set([caller, ...volumes.flatMap((volume) => possibleSuccessorsOf(volume?.spec))])];
   const [handshakes, nodes] = await Promise.all([
     store.get(names.map((name) => ({ collection: RESTORES, key: HANDSHAKE_PREFIX + name }))),
     store.get(names.map((key) => ({ collection: kinds.Node.collection, key }))),
@@ -45,7 +45,7 @@ export function serveVolumeLeases({ server, store }: Api): void {
       const caller = nodeNameOf(call.caller);
       if (volumes.length > VOLUMES_MAX) invalid(`a request may name at most ${VOLUMES_MAX} volumes`);
       // In this order, since a node's handshake is stored after the promotion that it reports.
-      const doubts = await readDoubts(store, volumes);
+      const doubts = await readDoubts(store, caller, volumes);
       const stored = await readVolumes(store, volumes);
       const renewals = volumes.map(({ uid, generation }, index) =>
         renewalByControlPlane(stored[index], { uid, generation, caller }, doubts),
