@@ -5,9 +5,10 @@ import { type Figure, formatFigure, median } from './figures.ts';
 import { drawChart } from './placement/chart.ts';
 import { type CompareOptions, compare } from './placement/compare.ts';
 import { compareWithTargets, formatRows } from './placement/targets.ts';
+import type { SoakOptions } from './replicas/database.ts';
 
 interface Suite {
-  measure(runs: number, options: CompareOptions & { minutes: number }): AsyncIterable<Figure>;
+  measure(runs: number, options: CompareOptions & SoakOptions): AsyncIterable<Figure>;
 }
 
 const SUITES: Readonly<Record<string, () => Promise<Suite>>> = {
@@ -48,11 +49,12 @@ const command = new Command('npm run bench --')
   )
   .optionsGroup('For replicas:')
   .option('--minutes <n>', 'of the soak', numberLike(/^[1-9]\d{0,3}$/, 'a number from 1 to 9999'), 60)
+  .option('--rate <n>', "the soak's transactions a second (default: no limit)", numberLike(/^[1-9]\d*$/, 'a number'))
   .optionsGroup('For placement:')
   .option('--openb <folder>', 'the production trace')
   .option('--chart <file>', 'draw the rates as SVG')
   .parse();
-const options = command.opts<CompareOptions & { minutes: number; json?: boolean; chart?: string }>();
+const options = command.opts<CompareOptions & SoakOptions & { json?: boolean; chart?: string }>();
 const print = options.json ? console.error : console.log;
 
 const machine = `${cpus().length} × ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`;

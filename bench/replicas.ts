@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { PassThrough } from 'node:stream';
 import { describeBytes } from '../libs/model/resources/quantity.ts';
 import type { Figure } from './figures.ts';
-import { claimBytesAt, compareDatabases, soak } from './replicas/database.ts';
+import { claimBytesAt, compareDatabases, type SoakOptions, soak } from './replicas/database.ts';
 import { measureIdle } from './replicas/idle.ts';
 import { type Rig, withRig } from './rig.ts';
 
@@ -14,13 +14,13 @@ const SPARE_BYTES = 2 * 2 ** 30;
 /** What a replica costs PostgreSQL, and what idle replicas cost a node. The soak runs only when it is named. */
 export async function* measure(
   runs: number,
-  { scale, only, minutes }: { scale: number; only: readonly string[]; minutes: number },
+  { scale, only, ...soakOptions }: SoakOptions & { scale: number; only: readonly string[] },
 ): AsyncIterable<Figure> {
   if (process.getuid?.() !== 0) throw new Error('replicas needs root, without which volumes are plain folders');
   const all: Record<string, (rig: Rig) => AsyncIterable<Figure>> = {
     pgbench: (rig) => compareDatabases(rig, scale, runs),
     idle: (rig) => measureIdle(rig, scale),
-    soak: (rig) => soak(rig, scale, minutes),
+    soak: (rig) => soak(rig, scale, soakOptions),
   };
   const names = only.length > 0 ? only : ['pgbench', 'idle'];
   const trials = Object.entries(all).flatMap(([name, trial]) => (names.includes(name) ? trial : []));

@@ -5,4 +5,7 @@ cd "$(dirname "$0")/../.."
 . .ci/helpers.sh
 
 install_debian e2fsprogs xfsprogs rsync iproute2 nftables
+install_conda initdb postgresql postgresql
+unpack_debian nats-server usr/sbin/nats-server
+unpack_debian etcd-server usr/bin/etcd
 run_isolated "${@:-test/heavy/replicas}"

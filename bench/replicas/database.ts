@@ -18,6 +18,12 @@ const INTERVAL_SECONDS = 5;
 const SOAK_PERIODS = 12;
 const PERIOD_MIN_SECONDS = 20;
 
+export interface SoakOptions {
+  readonly minutes: number;
+  /** The most transactions a second. */
+  readonly rate?: number;
+}
+
 export const claimBytesAt = (scale: number): number =>
   Math.ceil(Math.max(0.25, scale) * 8) * (DATABASE_CLAIM_BYTES / 8);
 
@@ -35,7 +41,7 @@ function stallsMsOf(transactions: readonly { latencyMs: number; second: number }
 }
 
 /** PostgreSQL on a volume with one replica. */
-async function startReplicated(rig: Rig, cluster: MoveCluster, scale: number) {
+async function startReplicated(rig: Rig, cluster: MoveCluster, scale: number, flags: string[] = []) {
   const { client, deployment } = cluster;
   const pgbench = await startServer(cluster, 'replicated', { folder: '/data', scale, claimBytes: claimBytesAt(scale) });
   await replicate(cluster, ['data-replicated-0']);
@@ -52,7 +58,7 @@ async function startReplicated(rig: Rig, cluster: MoveCluster, scale: number) {
   });
   return async (seconds: number) => {
     const before = counters();
-    const { rate, transactions } = await runLoad(rig, pgbench, seconds);
+    const { rate, transactions } = await runLoad(rig, (...args) => pgbench(...flags, ...args), seconds);
     const after = counters();
     const countExtents = 'filefrag -e "$1" | grep -c "^ *[0-9]*:"';
     return {
@@ -95,8 +101,8 @@ export async function* compareDatabases(rig: Rig, scale: number, runs: number): 
 }
 
 /** Shows whether the cost creeps as the image fragments. */
-export async function* soak(rig: Rig, scale: number, minutes: number): AsyncIterable<Figure> {
-  const load = await startReplicated(rig, await startCluster(rig), scale);
+export async function* soak(rig: Rig, scale: number, { minutes, rate: limit }: SoakOptions): AsyncIterable<Figure> {
+  const load = await startReplicated(rig, await startCluster(rig), scale, limit ? [`--rate=${limit}`] : []);
   const seconds = Math.max(PERIOD_MIN_SECONDS, (60 * minutes) / SOAK_PERIODS);
   for (let elapsed = seconds; elapsed <= 60 * minutes; elapsed += seconds) {
     const { rate, extents, cpuMs, stallsMs, ageSeconds } = await load(seconds);
