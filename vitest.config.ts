@@ -6,7 +6,8 @@ const USUAL = { testTimeout: 90_000, hookTimeout: 120_000, expect: { poll: { tim
 const LONG = { testTimeout: 400_000, hookTimeout: 400_000, expect: { poll: { timeout: 60_000, interval: 50 } } };
 
 /** On a clean checkout vitest starts the largest files first. These take longest, and would otherwise end alone. */
-const SLOWEST = /\/(volumes\/move-faults|disks\/trees|platform\/releases|features\/(backup|drains))\.test\.ts$/;
+const SLOWEST =
+  /\/(volumes\/move-faults|disks\/trees|replicas\/(fencing|postgres)|platform\/releases|features\/(backup|drains))\.test\.ts$/;
 
 class SlowestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]) {

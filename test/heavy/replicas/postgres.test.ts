@@ -41,7 +41,8 @@ function commitTimesIn(folder: string): number[] {
 describe.skipIf(notIsolated)('PostgreSQL under pgbench', () => {
   const env = { BERTH_HEARTBEAT: '5s', BERTH_NODE_UNKNOWN_AFTER: '20s' };
   const fleet = useFleet({ subnet: 24, nodes: ['a', 'b', 'c'], env });
-  const on = (node: string) => `postgres://postgres@${fleet().machine(node).address}/postgres?keepalives_idle=1&keepalives_interval=1`;
+  const on = (node: string) =>
+    `postgres://postgres@${fleet().machine(node).address}/postgres?keepalives_idle=1&tcp_user_timeout=5000`;
   const ask = (node: string, query: string) =>
     vi.waitFor(() => run([program('psql'), '-Atc', query, on(node)]), PATIENTLY);
   const rowsOn = async (node: string) => Number(await ask(node, 'SELECT count(*) FROM pgbench_history'));
@@ -78,6 +79,8 @@ describe.skipIf(notIsolated)('PostgreSQL under pgbench', () => {
     await expect.poll(diverged).toMatchObject({ phase: 'Released', data: { state: 'Ready' } });
 
     const lostMs = killedAtMs - (commitTimes[rows] ?? killedAtMs);
-    process.stderr.write(`It served again after ${outageMs} ms, and lost the last ${Math.round(lostMs)} ms of writes.\n`);
+    process.stderr.write(
+      `It served again after ${outageMs} ms, and lost the last ${Math.round(lostMs)} ms of writes.\n`,
+    );
   });
 });
