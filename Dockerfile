@@ -17,9 +17,9 @@ RUN npm pkg delete scripts.prepare devDependencies.@biomejs/biome \
  && mv node_modules /opt/berth/
 
 FROM ${BASE_IMAGE}
-# git takes pushes, iptables gives containers the names of Services, and rsync and xfsprogs serve volumes.
+# git takes pushes, iptables gives containers the names of Services, and restic, rsync and xfsprogs serve volumes.
 # Empty, for a base that has what it needs.
-ARG PACKAGES="ca-certificates git iptables rsync xfsprogs"
+ARG PACKAGES="ca-certificates git iptables restic rsync xfsprogs"
 RUN if [ -n "${PACKAGES}" ]; then \
       apt-get update && apt-get install --yes --no-install-recommends ${PACKAGES} && rm -rf /var/lib/apt/lists/*; \
     fi \

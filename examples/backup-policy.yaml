@@ -21,7 +21,7 @@ spec:
   selector: { matchLabels: { app: postgres } }
   schedule: 0 2 * * *
   timeZone: Europe/Paris
-  target: { to: 's3:https://s3.example.com/backups', secretName: backup-keys }
+  target: { to: "s3:https://s3.example.com/backups", secretName: backup-keys }
   retention: { daily: 7, weekly: 4, monthly: 12 }
   # A snapshot is what a power cut would leave, and PostgreSQL recovers from that. A checkpoint only shortens the recovery.
   beforeSnapshot:

@@ -58,8 +58,7 @@ export async function failOver(client: BerthClient, claim: NamespacedName, optio
   const before = await fetchVolume(client, claim);
   const preview = await service.failoverVolume({ ...request, dryRun: true });
   for (const line of describeFailoverPlan(claim.name, preview)) console.log(line);
-  if (!preview.shouldMove) for (const warning of preview.warnings) console.error(`warning: ${warning}`);
-  for (const warning of preview.warnings) console.error(printable(`warning: ${warning}`));
+  for (const warning of preview.shouldMove ? [] : preview.warnings) console.error(printable(`warning: ${warning}`));
   if (dryRun) return console.error('Nothing was changed.');
   if (!yes && process.stdin.isTTY && !(await confirm('Go on?')))
     throw new BerthError('Cancelled', 'nothing was changed');

@@ -321,7 +321,7 @@ tests:
   - name: BerthReplicaRepaired
     interval: 1m
     input_series:
-      - { series: 'berth_replica_repaired_bytes', values: 0x9 4096x40 }
+      - { series: "berth_replica_repaired_bytes", values: 0x9 4096x40 }
     alert_rule_test:
       - { eval_time: 9m, alertname: BerthReplicaRepaired }
       - eval_time: 45m

@@ -40,6 +40,8 @@ const CARRIED: Record<string, DescMessage> = {
   'berth.binds.*': BindRequestSchema,
   'berth.gateways': GatewaysSchema,
   'berth.leaders.*': LeaderSchema,
+  // It carries a key as plain text, so any message serves as noise.
+  'berth.backups': LeaderSchema,
 };
 const POD_RECORDS = {
   pod: StoredPodSchema,

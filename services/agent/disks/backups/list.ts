@@ -23,6 +23,7 @@ export function listBackups(
       volumeBytes: BigInt(readBytesTag(tags, 'size')),
       volumeMode: readTag(tags, 'mode') === 'Block' ? 'Block' : 'Filesystem',
       policy: readTag(tags, 'policy').slice(0, TAG_MAX_LENGTH),
+      run: readTag(tags, 'backup').slice(0, TAG_MAX_LENGTH),
       volume: readTag(tags, 'volume').slice(0, TAG_MAX_LENGTH),
     }));
     return toBinary(ListBackupsResponseSchema, { backups, damage: damage?.message });

@@ -21,6 +21,7 @@ import { createClient } from '../../../../libs/transport/rpc/client.ts';
 import { check } from '../../../../libs/transport/store/operations.ts';
 import type { Api } from '../../context.ts';
 import { asLost, type LostClaim, type RestoredCluster } from './lost-claims.ts';
+import { mixedInstants } from './mixed-instants.ts';
 
 /** Each is a restic process on some node. */
 const LISTINGS_AT_ONCE = 4;
@@ -35,6 +36,8 @@ interface Options {
 interface Found {
   readonly source: BackupSource;
   readonly stored: StoredBackup;
+  /** All of that repository's, oldest first. */
+  readonly backups: readonly StoredBackup[];
 }
 
 async function readCluster({ store, channelTo }: Api): Promise<RestoredCluster> {
@@ -63,6 +66,7 @@ async function newestBackup({ claim, policies }: LostClaim, { list }: Options): 
     if (!stored || (newest && newest.stored.time >= stored.time)) continue;
     newest = {
       stored,
+      backups,
       source: { ...source, snapshot: stored.id, policy: home === namespace ? '' : keyOf(metaOf(policy)) },
     };
   }
@@ -93,10 +97,13 @@ function whyNoBackup({ policies, volume }: LostClaim): string {
   return policies.length > 0 ? 'it has no backup' : 'no BackupPolicy picks it';
 }
 
-async function restoreClaim({ store }: Api, lost: LostClaim, options: Options): Promise<Outcome | undefined> {
-  const { claim, volume, wasUnused, obstacle } = lost;
-  if (obstacle) return { obstacle };
-  const found = await newestBackup(lost, options);
+async function restoreClaim(
+  { store }: Api,
+  lost: LostClaim,
+  found: Found | undefined,
+  options: Options,
+): Promise<Outcome | undefined> {
+  const { claim, volume, wasUnused } = lost;
   if (wasUnused) {
     // restic's times are cut to the second. An older backup is of an earlier claim, or is the one that it already has.
     const isOwn = found && Date.parse(found.stored.time) + 1_000 > Date.parse(metaOf(claim).creationTimestamp);
@@ -120,10 +127,26 @@ async function restoreClaim({ store }: Api, lost: LostClaim, options: Options): 
 export async function* restoreVolumes(api: Api, options: Options): AsyncIterable<Outcome> {
   const claims = await listAll(api.store, kinds.PersistentVolumeClaim);
   const cluster = await readCluster(api);
-  async function outcomesOf(lost: LostClaim): Promise<Outcome[]> {
-    const outcome = await restoreClaim(api, lost, options).catch((error) => ({ obstacle: messageOf(error) }));
-    return outcome ? [{ ...outcome, claim: keyOf(metaOf(lost.claim)), loss: lost.loss }] : [];
+  const lost = new Map(
+    claims.flatMap((claim) => asLost(claim, cluster) ?? []).map((each) => [keyOf(metaOf(each.claim)), each]),
+  );
+  const newest = new Map<string, Found>();
+  const obstacles = new Map<string, string>();
+  async function look([key, each]: [string, LostClaim]): Promise<void> {
+    try {
+      const found = each.obstacle ? refuse(each.obstacle) : await newestBackup(each, options);
+      if (found) newest.set(key, found);
+    } catch (error) {
+      obstacles.set(key, messageOf(error));
+    }
   }
-  const lost = claims.flatMap((claim) => asLost(claim, cluster) ?? []);
-  for (const some of chunksOf(lost, LISTINGS_AT_ONCE)) yield* (await Promise.all(some.map(outcomesOf))).flat();
+  for (const some of chunksOf([...lost], LISTINGS_AT_ONCE)) await Promise.all(some.map(look));
+  const mixed = mixedInstants(new Map([...newest].map(([key, { backups }]) => [key, backups])));
+  for (const [key, each] of lost) {
+    const obstacle = obstacles.get(key) ?? mixed.get(key);
+    const outcome = obstacle
+      ? { obstacle }
+      : await restoreClaim(api, each, newest.get(key), options).catch((error) => ({ obstacle: messageOf(error) }));
+    if (outcome) yield { ...outcome, claim: key, loss: each.loss };
+  }
 }
