@@ -20,6 +20,8 @@ import { createProgressPrinter } from '../output/progress.ts';
 import { listCopies } from './live-copies.ts';
 
 const POLL_MS = 500;
+/** An obstacle counts once it has stood for this many polls, since the first may be left from an earlier request. */
+const BLOCKED_POLLS = 6;
 
 export interface CopiesOptions {
   readonly detach?: boolean;
@@ -92,20 +94,30 @@ function whatRemains(copies: VolumeCopies | undefined, wanted: number, cause: st
   return 1 + replicas.length > wanted ? 'discarding a replica' : undefined;
 }
 
+/** Why no further replica is being built, if the volume is short of copies. */
+function obstacleOf(copies: VolumeCopies | undefined, wanted: number): string {
+  const isShort = copies?.wanted === wanted && 1 + copies.replicas.length < wanted;
+  return isShort && copies.replicas.every(isWhole) ? copies.message : '';
+}
+
 /** Progress is never stored, so there is nothing to watch. */
 async function waitUntilWhole(client: BerthClient, name: NamespacedName, wanted: number, timeout = 0): Promise<void> {
   const progress = createProgressPrinter();
   let remains: string | undefined = '';
+  let blockedPolls = 0;
   await withDeadline(timeout, async (signal) => {
     for (let retries = 0; !signal.aborted; await sleep(POLL_MS, signal)) {
       try {
         const claim = await fetchObject(client, kinds.PersistentVolumeClaim, name);
-        remains = whatRemains(await copiesOfClaim(client, name), wanted, claimHealth(claim).why);
+        const copies = await copiesOfClaim(client, name);
+        remains = whatRemains(copies, wanted, claimHealth(claim).why);
+        blockedPolls = obstacleOf(copies, wanted) ? blockedPolls + 1 : 0;
         retries = 0;
       } catch (error) {
         tolerateDisconnect(error, ++retries);
       }
       if (remains === undefined) return;
+      if (blockedPolls === BLOCKED_POLLS) refuse(`${name.name} is short of copies, and Berth keeps trying: ${remains}`);
       if (remains) progress.show(name.name, remains);
     }
     throw new BerthError(

@@ -27,6 +27,7 @@ export function storedCopiesOf(volume: PersistentVolume): VolumeCopies {
     }),
     lastBackupTime,
     lastRestoreTestTime,
+    message: status?.replicationMessage,
   });
 }
 

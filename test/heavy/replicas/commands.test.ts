@@ -16,6 +16,11 @@ describe.skipIf(notIsolated)("an operator's commands", () => {
     const from = (await claim())?.status?.node ?? '';
     const to = from === 'n1' ? 'n2' : 'n1';
 
+    const tooMany = await run('volume', 'copies', 'data-db-0', '3');
+    expect(tooMany).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/short of copies.*there is no other node/),
+    });
     expect(await berth('volume', 'copies', 'data-db-0', '2')).toBe('persistentvolumeclaim/data-db-0 has 2 copies');
     expect(await berth('describe', 'pvc', 'data-db-0')).toMatch(
       new RegExp(`Copies \\(2 of 2\\):\\n.*\\n +${from} +Primary.*\\n +${to} +Replica +Current +\\d+s `),

@@ -7,6 +7,7 @@ import {
   VolumeCopiesSchema,
 } from '../../../../gen/berth/v1/volume_service_pb.ts';
 import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
+import { backupsOf } from '../../../../libs/model/health/backup-health.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { replicasOf } from '../../../../libs/model/volumes/copies.ts';
@@ -32,19 +33,18 @@ function liveReplica({ offers, informer }: Sources, volume: PersistentVolume, co
   });
 }
 
-const latest = (times: readonly string[]): string | undefined => times.toSorted().at(-1);
-
 /** A volume's copies as they are now. */
 export function volumeCopiesOf(sources: Sources, volume: PersistentVolume): VolumeCopies {
-  const backups = volume.status?.backups ?? [];
+  const { lastBackupTime, lastRestoreTestTime } = backupsOf(volume);
   return create(VolumeCopiesSchema, {
     volume: metaOf(volume).name,
     claim: holderOf(volume),
     node: volume.spec?.allocation?.node,
     wanted: copiesAsked(sources, volume),
     replicas: replicasOf(volume.spec).map((copy) => liveReplica(sources, volume, copy)),
-    lastBackupTime: latest(backups.map(({ lastBackupTime }) => lastBackupTime)),
-    lastRestoreTestTime: latest(backups.map(({ lastRestoreTestTime }) => lastRestoreTestTime)),
+    lastBackupTime,
+    lastRestoreTestTime,
+    message: volume.status?.replicationMessage,
   });
 }
 
