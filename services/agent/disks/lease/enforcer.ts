@@ -66,7 +66,12 @@ export function createEnforcer(context: DiskContext, options: EnforcerOptions): 
     return [...new Set([...(earlier ?? []), ...runs.flatMap((marks) => marks ?? [])])];
   }
 
-  const wouldBeOutlived = (): boolean => pods.hasEngine() && isInContainer();
+  let inContainer: boolean | undefined;
+  function wouldBeOutlived(): boolean {
+    inContainer ??= isInContainer();
+    return inContainer && pods.hasEngine();
+  }
+
   const imageOf = (record: CopyRecord): Promise<string | undefined> => copies.driverOf(record).deviceOf(record);
 
   async function targetOf(record: CopyRecord): Promise<StopTarget> {

@@ -59,11 +59,12 @@ export function watchdogFolderOf(nodeFolder: string): string {
   return `/run/berth-leases-${createHash('sha256').update(`${bootId()} ${nodeFolder}`).digest('hex').slice(0, 32)}`;
 }
 
-/** A watchdog that is started in a container ends with it. Docker, Podman and Kubernetes each leave a sign of one. */
-export function isInContainer(): boolean {
-  return (
-    ['/.dockerenv', '/run/.containerenv'].some((file) => existsSync(file)) || 'KUBERNETES_SERVICE_HOST' in process.env
-  );
+/**
+ * A watchdog that is started in a container ends with it. Docker, Podman and Kubernetes all mount /etc/hosts into one.
+ * /.dockerenv is no sign, since a virtual machine that was made from an image has it too.
+ */
+export function isInContainer(mounts = readFileSync('/proc/self/mounts', 'utf8')): boolean {
+  return /^\S+ \/etc\/hosts /m.test(mounts);
 }
 
 const kindOf = ({ block }: StopTarget): string => (block ? 'block' : 'files');
