@@ -28,14 +28,15 @@ async function startPrimary() {
   const [clone, image] = [join(folder, 'clone'), randomBytes(IMAGE_BYTES)];
   fs.writeFileSync(clone, image);
   let written: ByteSpan[] = [];
+  let wasCutShort = false;
   const copies = ['b', 'c'].map((node) => ({ role: 'Replica', id: `on ${node}`, allocation: { node } }));
   const allocation = { node: 'a' };
   const spec = { allocation, dataGeneration: 2, copies: [...copies, { role: 'Clone', allocation }] };
   const captures = {
     isUnchanged: async () => written.length === 0,
     async capture() {
-      const [since, changed] = [await stampOf(clone), written];
-      written = [];
+      const [since, changed] = [await stampOf(clone), wasCutShort ? undefined : written];
+      [written, wasCutShort] = [[], false];
       fs.writeFileSync(clone, image, { flag: 'r+' });
       return [{ clone, bytes: IMAGE_BYTES, changed, since, stamp: await stampOf(clone) }];
     },
@@ -74,6 +75,7 @@ async function startPrimary() {
       const [changes] = (await askForChanges(link, [identity()], { isFresh: true })).answers;
       // Listing the draft's own extents needs a file system that has them.
       await draft.take({ ...changes, kind: changes.kind === 'unknown' ? 'coarse' : changes.kind });
+      return changes.kind;
     }
     async function fetch(holdMs = 0) {
       const progress = noProgress();
@@ -86,8 +88,42 @@ async function startPrimary() {
     return { link, identity, ask, fetch, isEqual, confirm: () => confirm(link, [identity()]) };
   }
 
-  return { context, options, write, replicaOn };
+  function cutShort(): void {
+    wasCutShort = true;
+  }
+
+  return { context, options, write, cutShort, replicaOn };
 }
+
+test('no version is given to other data after a capture has been cut short', async () => {
+  const { write, cutShort, replicaOn } = await startPrimary();
+  const [away, following] = [await replicaOn('b'), await replicaOn('c')];
+  await following.ask();
+  await following.confirm();
+  write(1);
+  await away.ask();
+  expect(await away.confirm()).toBe(true);
+  cutShort();
+  for (const block of [2, 3]) {
+    write(block);
+    await following.ask();
+  }
+  expect(await following.confirm()).toBe(true);
+  expect([await away.confirm(), await away.ask()]).toEqual([false, 'unknown']);
+});
+
+test('the log is kept for a replica that is being built, while another follows', async () => {
+  const { write, replicaOn, options } = await startPrimary();
+  const [building, following] = [await replicaOn('b'), await replicaOn('c')];
+  await building.ask();
+  options.sources.of('db').holds.clear();
+  for (const block of [1, 2, 3]) {
+    write(block);
+    await following.ask();
+  }
+  await following.confirm();
+  expect(await building.ask()).toBe('exact');
+});
 
 test('only the listed replica of the present generation is served, and only while the lease is enforced', async () => {
   const { context, replicaOn } = await startPrimary();

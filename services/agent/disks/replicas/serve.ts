@@ -111,10 +111,12 @@ export async function serveReplicas(
     await link.send({ case: 'answer', value: { volumes } });
   }
 
-  async function changesFor({ source, check }: CaptureRequest, since: string, answer: Answer): Promise<ChangeList> {
+  async function changesFor({ source, check }: CaptureRequest, replica: ReplicaOf, answer: Answer): Promise<ChangeList> {
     const record = check();
     const { log, bytes, volumeBytes } = source.captured ?? refuse('its clone is gone');
-    const changes = changesSince(log, since);
+    // A build may take many captures' time, and then asks for the changes since this version.
+    source.noteNeeded(replica.id, [replica.since, replica.whole, versionOf(log)]);
+    const changes = changesSince(log, replica.since);
     Object.assign(answer, { volumeBytes, isCoarse: changes?.isCoarse });
     const spans = changes?.spans ?? (await context.copies.captures.dataSpans(record));
     if (spans.length > 0) held.add(source);
@@ -132,7 +134,7 @@ export async function serveReplicas(
     release();
     const lists: ChangeList[] = [];
     const capturedAtMs = await sources.capture(admitted, sinceMs, async () => {
-      for (const each of admitted) lists.push(await changesFor(each, each.replica.since, each.answer));
+      for (const each of admitted) lists.push(await changesFor(each, each.replica, each.answer));
       hold(FIRST_HOLD_MS);
       return admitted[0]?.source.captured?.instant.atMs ?? arrivedAtMs;
     });

@@ -37,7 +37,7 @@ export class Source {
   captured: Captured | undefined;
   readonly #context: DiskContext;
   readonly #logs: SavedLogs;
-  readonly #epoch = newEpoch();
+  #epoch = newEpoch();
   /** By replica, the versions that it may yet ask for changes since. */
   #needed = new Map<string, readonly string[]>();
   #known: StampedLog | undefined;
@@ -71,8 +71,10 @@ export class Source {
     instant: Instant,
   ): Promise<void> {
     const known = this.#known ?? (await this.#logs.read(this.id));
-    const log =
-      known?.stamp === since && changed ? appended(this.#trimmed(known.log), this.#epoch, changed) : startLog();
+    const continues = known?.stamp === since && changed !== undefined;
+    // A new log counts from zero. Under the same epoch it would repeat versions that a replica may still hold.
+    if (!continues) this.#epoch = newEpoch();
+    const log = continues ? appended(this.#trimmed(known.log), this.#epoch, changed) : startLog();
     const sealedBy = this.#context.usersOf(this.id).length === 0 ? record.move : undefined;
     this.#known = { log, stamp, sealedBy };
     this.captured = { ...this.#known, clone, bytes, volumeBytes: record.bytes, instant };
