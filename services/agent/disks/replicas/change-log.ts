@@ -4,6 +4,8 @@ import { type ByteSpan, endOf, merged } from '../transfer/blocks/spans.ts';
 
 /** Past either limit the log keeps less detail. It never leaves out a change. */
 export const LOG_LIMITS = { entries: 32, spans: 65_536 };
+/** The most spans that a replica takes in one list. */
+export const SENT_SPANS_MAX = 2 ** 20;
 const EPOCHS_MAX = 8;
 const COARSE_GAP_MIN_BYTES = 64 * 1024;
 
@@ -62,7 +64,7 @@ export function changesSince(log: ChangeLog, version: string): Omit<LogEntry, 's
 }
 
 /** Closes ever wider gaps, until few enough spans are left. */
-function coarsened(entry: LogEntry, spansMax: number): LogEntry {
+export function coarsened<Entry extends Omit<LogEntry, 'sequence'>>(entry: Entry, spansMax: number): Entry {
   let { spans } = entry;
   for (let gap = COARSE_GAP_MIN_BYTES; spans.length > spansMax; gap *= 2) {
     const widened = merged(spans.map(({ offset, length }) => ({ offset, length: length + gap })));

@@ -9,7 +9,7 @@ import type { PassProgress } from '../transfer/pass.ts';
 
 /** Blocks of this size are compared by their hashes. */
 export const COMPARED_BYTES = 64 * 1024;
-const REQUEST_MAX_BYTES = 8 * 1024 * 1024;
+export const REQUEST_MAX_BYTES = 8 * 1024 * 1024;
 /** Under a cap a request covers this much time, so that progress shows and the rate is even. */
 const REQUEST_SECONDS = 0.125;
 

@@ -11,6 +11,7 @@ import { createDeferred } from '../../../../libs/basics/async/wait.ts';
 import { temporaryFolder } from '../../../../test/support/services.ts';
 import { stampOf } from '../capture/captures.ts';
 import type { DiskContext } from '../context.ts';
+import { requestBlocks } from '../transfer/blocks/requests.ts';
 import type { ByteSpan } from '../transfer/blocks/spans.ts';
 import { PeerLink } from '../transfer/network/link.ts';
 import { noProgress } from '../transfer/pass.ts';
@@ -136,6 +137,10 @@ test('only the listed replica of the present generation is served, and only whil
   );
   expect(answers).toMatchObject([{ isSame: true }, ...others.map(() => ({ code: 'Aborted' }))]);
   expect((await poll(stranger.link, [b.identity()])).answers).toMatchObject([{ code: 'Aborted' }]);
+
+  const greedy = await replicaOn('c');
+  const request = { replica: greedy.identity(), spans: [{ offset: 0, length: 2 ** 50 }], isBulk: true };
+  await expect(requestBlocks(greedy.link, request).next()).rejects.toThrow('too much at once');
 
   vi.mocked(context.leases.isSuperseded).mockReturnValueOnce(true);
   await expect(b.confirm()).rejects.toThrow('no longer the primary');

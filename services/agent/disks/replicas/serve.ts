@@ -19,8 +19,9 @@ import { sendBlocks } from '../transfer/blocks/requests.ts';
 import { bytesIn } from '../transfer/blocks/spans.ts';
 import type { PeerLink } from '../transfer/network/link.ts';
 import { type ChangeList, type Pacer, sendChanges } from '../transfer/pass.ts';
-import { changesSince, versionOf } from './change-log.ts';
+import { changesSince, coarsened, SENT_SPANS_MAX, versionOf } from './change-log.ts';
 import { bootClockMs } from './clock.ts';
+import { REQUEST_MAX_BYTES } from './draft.ts';
 import type { Source } from './source.ts';
 import { type CaptureRequest, HOLD_MAX_MS, type Sources } from './sources.ts';
 
@@ -117,8 +118,9 @@ export async function serveReplicas(
     // A build may take many captures' time, and then asks for the changes since this version.
     source.noteNeeded(replica.id, [replica.since, replica.whole, versionOf(log)]);
     const changes = changesSince(log, replica.since);
-    Object.assign(answer, { volumeBytes, isCoarse: changes?.isCoarse });
-    const spans = changes?.spans ?? (await context.copies.captures.dataSpans(record));
+    const listed = changes ?? { spans: await context.copies.captures.dataSpans(record), isCoarse: false };
+    const { spans, isCoarse } = coarsened(listed, SENT_SPANS_MAX);
+    Object.assign(answer, { volumeBytes, isCoarse });
     if (spans.length > 0) held.add(source);
     return { version: versionOf(log), unknown: !changes, bytes, spans };
   }
@@ -144,10 +146,13 @@ export async function serveReplicas(
 
   async function read(request: ReadBlocks): Promise<void> {
     const source = sources.of(servedCopy(context, peer, request.replica ?? invalid('it names no replica')).id);
+    // The cap is shared, so one absurd request would put off every other node's builds.
+    const bytes = bytesIn(request.spans);
+    if (!(bytes >= 0 && bytes <= REQUEST_MAX_BYTES)) invalid('it asks for too much at once');
     if (request.holdMs <= HOLD_MAX_MS) hold(request.holdMs);
     const sending = withReader(source.openReader(), (reader) => sendBlocks(link, reader, request));
     source.readers.set(link, sending);
-    const pacing = request.isBulk && paceBulk(bytesIn(request.spans));
+    const pacing = request.isBulk && paceBulk(bytes);
     await sending.finally(() => source.readers.delete(link));
     await pacing;
   }
