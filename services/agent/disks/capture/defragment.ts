@@ -2,7 +2,7 @@
 // fragmented windows are copied to fresh blocks, which the image and its clone are then both made to share. The two
 // still match block for block, so nothing is sent again. The kernel compares the bytes before it shares any block, so
 // neither a write meanwhile nor a crash can change what either file holds.
-import { open, rm } from 'node:fs/promises';
+import { open } from 'node:fs/promises';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { SH } from '../../system/shell.ts';
@@ -95,12 +95,12 @@ export function defragment({ image, clone, pool }: ClonedImage, windows: readonl
   const scratch = defragmentingOf(image);
   return serially(async () => {
     try {
-      await rm(scratch, { force: true });
+      await pool.remove(scratch);
       await pool.reserve(scratch, WINDOWS_A_CAPTURE * WINDOW_BYTES);
       const shared = await dedupe(scratch, image, await copyOut(clone, windows, scratch));
       if (shared.length > 0) await dedupe(scratch, clone, shared);
     } finally {
-      await rm(scratch, { force: true });
+      await pool.remove(scratch);
     }
   });
 }

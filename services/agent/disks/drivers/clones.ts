@@ -65,7 +65,7 @@ export function createClones({ locate, pathsOf, wipe }: ImageFiles, makesImages:
     const { image, inPool, folder, pool } = await locate(place);
     if (!image && !(await isPresent(folder))) notFound('its data is not here');
     if (image !== inPool) refuse('it is not an image in a pool, so it cannot be cloned');
-    await finishExchange(image);
+    await pool.renaming(() => finishExchange(image));
     const clone = scratchOf(image);
     const reserved = await stat(clone).catch(ignoring('ENOENT'));
     if (!reserved?.size) await pool.reserve(clone, (await stat(image)).size);
@@ -112,9 +112,11 @@ export function createClones({ locate, pathsOf, wipe }: ImageFiles, makesImages:
       const { image, clone, pool } = await openClone(place);
       if ((await inodeOf(image)) !== inode) {
         if ((await inodeOf(clone)) !== inode) throw new BerthError('DataLoss', 'the clone to switch to is gone');
-        await link(image, swappingOf(image));
-        await rename(clone, image);
-        await finishExchange(image);
+        await pool.renaming(async () => {
+          await link(image, swappingOf(image));
+          await rename(clone, image);
+          await finishExchange(image);
+        });
       }
       await syncPath(pool.folder);
     },

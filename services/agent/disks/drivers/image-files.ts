@@ -99,7 +99,7 @@ export function createImageFiles(options: ImageFileOptions, makesImages: () => P
     if (await isPresent(from[form])) {
       if (isTaken) refuse(`a copy named ${id} is already here`);
       await from.pool.remove(...besides(from.inPool));
-      await rename(from[form], to[form]);
+      await from.pool.renaming(() => rename(from[form], to[form]));
     } else if (!isTaken) notFound(`its data is not in ${dirname(from.folder)}`);
     await syncPath(dirname(to.image ?? to[form]));
   }
