@@ -157,6 +157,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
       : reconcileSnapshot(context, object);
     const data = await work.catch((error) => stateAfter(id, error));
     if (data.state === 'Ready' || data.state === 'Wiped') failures.delete(id);
+    if (data.state === 'Ready') leases.noteAttached(id);
     if (data.state === 'Ready' && data.message && isInUse) awaitingIdle.add(id);
     states.set(id, data);
     const stored = volume?.status?.data;

@@ -27,6 +27,7 @@ export function serveDiskSession(context: DiskContext): (task: DiskTask, tunnel:
     if (context.usersOf(uid).length > 0 && !context.wanted().snapshots.has(uid)) {
       refuse(`a pod is using it; stop that${work === Work.EXPORT ? ', or export a snapshot' : ''}`);
     }
+    if (work === Work.IMPORT) context.leases.checkUsable(uid);
     const { path } = await copies.attach(record);
     const { signal } = tunnel;
     if (work === Work.EXPORT) {
@@ -41,6 +42,7 @@ export function serveDiskSession(context: DiskContext): (task: DiskTask, tunnel:
   }
 
   return async (task, tunnel) => {
+    if (task.work === Work.IMPORT) await context.leases.untilUsable(task.uid);
     if (task.work === Work.PULL) await context.peers.acceptRelayed(streamOfSession(tunnel));
     else if (task.listBackups)
       await tunnel.send({ case: 'stdout', value: await context.backups.list(task.listBackups, tunnel.signal) });

@@ -73,9 +73,6 @@ test(`the changed spans lead from each clone to the next, whatever is done to th
 
 test('defragmenting joins extents, leaves a window that has been written to, and has nothing sent again', async () => {
   const volume = await pool.newVolume({ block: true, bytes: 2 * MIB });
-  // As in a pool that an earlier release made.
-  run('xfs_io', '-c', 'cowextsize 0', volume.image, dirname(volume.image));
-  await pool.restart();
   writeAt(volume.path, 0, Buffer.alloc(2 * MIB, 1));
   await capture(volume);
   const fd = fs.openSync(volume.path, 'r+');
@@ -83,8 +80,7 @@ test('defragmenting joins extents, leaves a window that has been written to, and
   fs.closeSync(fd);
   const { clone, changed = [] } = await capture(volume);
   // With a larger hint, the blocks that are set aside for later overwrites can overfill the pool.
-  for (const path of [volume.image, clone, dirname(clone)])
-    expect(run('xfs_io', '-c', 'cowextsize', path)).toMatch(/^\[4096\]/);
+  expect(run('xfs_io', '-c', 'cowextsize', volume.image)).toMatch(/^\[4096\]/);
   expect([bytesIn(changed), (await extentsOf(clone)).count]).toEqual([MIB, 512]);
   const before = fs.readFileSync(clone);
 

@@ -53,10 +53,8 @@ async function tryReflinks(volumes: readonly Reflink[], earlier: readonly WriteM
   const before = await marksOf(volumes);
   const isIdle = volumes.every(({ block }, index) => block || (before[index] && before[index] === earlier[index]));
   const frozen = isIdle ? [] : volumes.filter(({ block }) => !block);
-  await reflinkOver(
-    volumes,
-    frozen.map(({ path }) => dirname(path)),
-  );
+  // A group may hold two snapshots of one volume, and a second freeze fails.
+  await reflinkOver(volumes, [...new Set(frozen.map(({ path }) => dirname(path)))]);
   const after = await marksOf(volumes);
   const written = volumes.filter(
     (volume, index) => !frozen.includes(volume) && (!before[index] || before[index] !== after[index]),

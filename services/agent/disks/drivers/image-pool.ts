@@ -20,7 +20,6 @@ const METADATA_SHARE = 0.04;
  * take them back from a busy file. An image that is reflinked again and again could then take twice its size.
  */
 const NO_COW_PREALLOCATION = 'cowextsize=1';
-const BLOCK_BYTES = 4096;
 const DRAFT = '.new';
 const POOL_FILE = 'pool.xfs';
 export const POOL_FILES = [POOL_FILE, POOL_FILE + DRAFT];
@@ -49,7 +48,6 @@ export class ImagePool {
   /** Where its files are, while it exists. */
   readonly folder: string;
   readonly #serially = createLimiter(1);
-  #isCowHintChecked = false;
 
   constructor(directory: string, mountPoint: string) {
     this.#file = join(directory, POOL_FILE);
@@ -74,8 +72,6 @@ export class ImagePool {
       await (exists ? this.#grow(needed) : this.#make(needed));
       await writeFile(path, '', { flag: 'a', mode: 0o600 });
       await run('truncate', '--size', `>${bytes}`, path);
-      if (exists && !this.#isCowHintChecked) await this.#setCowHint([...sizes.keys()]);
-      this.#isCowHintChecked = true;
     });
   }
 
@@ -140,12 +136,6 @@ export class ImagePool {
       await rm(draft, { force: true });
       throw error;
     }
-  }
-
-  /** For a pool that was made without NO_COW_PREALLOCATION. The folder's hint, which new files inherit, is set last. */
-  async #setCowHint(files: readonly string[]): Promise<void> {
-    if ((await run('xfs_io', '-c', 'cowextsize', this.folder)).startsWith(`[${BLOCK_BYTES}]`)) return;
-    for (const paths of [files, [this.folder]]) await run('xfs_io', '-c', `cowextsize ${BLOCK_BYTES}`, ...paths);
   }
 
   async #nameDraft(): Promise<void> {

@@ -32,6 +32,8 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
   const wakeup = createWakeup();
   const listeners: (() => void)[] = [];
   const releasing = new Set<string>();
+  /** Detached after a stop, and not yet mounted again. A container would be given a bare folder. */
+  const detached = new Set<string>();
   const watchdog = openWatchdog(options.folder, options.podCgroup);
   /** Why each stopped volume was stopped. */
   const causes = new Map(watchdog.stoppedIds().map((id) => [id, LAPSED]));
@@ -89,9 +91,8 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
 
   function obstacleOf(id: string): string | undefined {
     if (!concerned().includes(id)) return undefined;
-    return (
-      refusalOf(id) ?? (watchdog.isStopped(id) || enforcer.isStopping(id) ? 'it is being mounted anew' : undefined)
-    );
+    const isAway = watchdog.isStopped(id) || enforcer.isStopping(id) || detached.has(id);
+    return refusalOf(id) ?? (isAway ? 'it is being mounted anew' : undefined);
   }
 
   const isQuiet = (id: string): boolean => !enforcer.hasRuns(id) && !enforcer.isStopping(id);
@@ -206,12 +207,14 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
     async resume(id) {
       if (!concerned().includes(id) || !watchdog.isStopped(id)) return true;
       if (!specOf(id) || refusalOf(id) || !isQuiet(id)) return false;
+      detached.add(id);
       await enforcer.release(id);
       causes.delete(id);
       log.info({ volume: id }, "a volume's writes go on");
       wakeup.notify();
       return true;
     },
+    noteAttached: (id) => void detached.delete(id),
     admitRun(pod) {
       const ids = volumesOf(pod);
       // The watchdog learns of the run before the lease is checked, so an agent that freezes next leaves nothing unguarded.

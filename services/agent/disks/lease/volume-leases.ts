@@ -21,6 +21,8 @@ export interface VolumeLeases {
    * detached. False means that they stay stopped, and that it must be left as it is.
    */
   resume(id: string): Promise<boolean>;
+  /** Call it once the volume is attached for pods. */
+  noteAttached(id: string): void;
   /** Call it just before a run of a pod starts, once `runsOf` shows it. Returns why it may not, if it may not. */
   admitRun(podUid: string): string | undefined;
   /** Why the pod's runs are being killed, if they are. */
