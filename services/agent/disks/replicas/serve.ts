@@ -112,7 +112,11 @@ export async function serveReplicas(
     await link.send({ case: 'answer', value: { volumes } });
   }
 
-  async function changesFor({ source, check }: CaptureRequest, replica: ReplicaOf, answer: Answer): Promise<ChangeList> {
+  async function changesFor(
+    { source, check }: CaptureRequest,
+    replica: ReplicaOf,
+    answer: Answer,
+  ): Promise<ChangeList> {
     const record = check();
     const { log, bytes, volumeBytes } = source.captured ?? refuse('its clone is gone');
     // A build may take many captures' time, and then asks for the changes since this version.
