@@ -48,6 +48,8 @@ test('doctor and the metrics show ages, what is unprotected or diverged, and fai
   await Promise.all(caches.all.map(following));
   const scope = new AbortController();
   onTestFinished(() => scope.abort());
+  // Other test files in this process have counted failovers.
+  registry.getSingleMetric('berth_volume_failovers_total')?.reset();
   reportProtectionMetrics(scope.signal, caches);
   function reportAge(ageMs: number) {
     const replicas = [{ volume: 'pv-db', id: 'r', ageMs, repairedBytes: 4096 }];

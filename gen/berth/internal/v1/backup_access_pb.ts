@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/backup_access.proto.
  */
 export const file_berth_internal_v1_backup_access: GenFile = /*@__PURE__*/
-  fileDesc("CiViZXJ0aC9pbnRlcm5hbC92MS9iYWNrdXBfYWNjZXNzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSKTAQoQUmVwb3NpdG9yeUFjY2VzcxIKCgJ0bxgBIAEoCRIMCgRwYXRoGAIgASgJEj0KC2NyZWRlbnRpYWxzGAMgASgLMiguYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhMKC3B1YmxpY19vbmx5GAQgASgIEhEKCXVudHJ1c3RlZBgFIAEoCCKZAQoVUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhIKCnBhc3NwaHJhc2UYASABKAkSFQoNYWNjZXNzX2tleV9pZBgCIAEoCRIZChFzZWNyZXRfYWNjZXNzX2tleRgDIAEoCRIVCg1zZXNzaW9uX3Rva2VuGAQgASgJEg4KBnJlZ2lvbhgFIAEoCRITCgtjZXJ0aWZpY2F0ZRgGIAEoCSJTChRHZXRCYWNrdXBXb3JrUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSDQoFY2xhaW0YBCABKAki7QEKCkJhY2t1cFdvcmsSNwoKcmVwb3NpdG9yeRgBIAEoCzIjLmJlcnRoLmludGVybmFsLnYxLlJlcG9zaXRvcnlBY2Nlc3MSFwoPdm9sdW1lX3NuYXBzaG90GAIgASgJEhEKCWRhdGFfdGltZRgDIAEoCRIOCgZwb2xpY3kYBCABKAkSJgoJcmV0ZW50aW9uGAUgASgLMhMuYmVydGgudjEuUmV0ZW50aW9uEg4KBnZvbHVtZRgGIAEoCRIyCghyZXRhaW5lZBgHIAMoCzIgLmJlcnRoLmludGVybmFsLnYxLlJldGFpbmVkQ2xhaW0iPAoNUmV0YWluZWRDbGFpbRINCgVjbGFpbRgBIAEoCRIMCgRwYXRoGAIgASgJEg4KBnZvbHVtZRgDIAEoCSInChVHZXRSZXN0b3JlV29ya1JlcXVlc3QSDgoGdm9sdW1lGAEgASgJIlgKC1Jlc3RvcmVXb3JrEjcKCnJlcG9zaXRvcnkYASABKAsyIy5iZXJ0aC5pbnRlcm5hbC52MS5SZXBvc2l0b3J5QWNjZXNzEhAKCHNuYXBzaG90GAIgASgJMsoBChNCYWNrdXBBY2Nlc3NTZXJ2aWNlElcKDUdldEJhY2t1cFdvcmsSJy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRCYWNrdXBXb3JrUmVxdWVzdBodLmJlcnRoLmludGVybmFsLnYxLkJhY2t1cFdvcmsSWgoOR2V0UmVzdG9yZVdvcmsSKC5iZXJ0aC5pbnRlcm5hbC52MS5HZXRSZXN0b3JlV29ya1JlcXVlc3QaHi5iZXJ0aC5pbnRlcm5hbC52MS5SZXN0b3JlV29ya2IGcHJvdG8z", [file_berth_v1_backup_policy]);
+  fileDesc("CiViZXJ0aC9pbnRlcm5hbC92MS9iYWNrdXBfYWNjZXNzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSKTAQoQUmVwb3NpdG9yeUFjY2VzcxIKCgJ0bxgBIAEoCRIMCgRwYXRoGAIgASgJEj0KC2NyZWRlbnRpYWxzGAMgASgLMiguYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhMKC3B1YmxpY19vbmx5GAQgASgIEhEKCXVudHJ1c3RlZBgFIAEoCCKZAQoVUmVwb3NpdG9yeUNyZWRlbnRpYWxzEhIKCnBhc3NwaHJhc2UYASABKAkSFQoNYWNjZXNzX2tleV9pZBgCIAEoCRIZChFzZWNyZXRfYWNjZXNzX2tleRgDIAEoCRIVCg1zZXNzaW9uX3Rva2VuGAQgASgJEg4KBnJlZ2lvbhgFIAEoCRITCgtjZXJ0aWZpY2F0ZRgGIAEoCSJTChRHZXRCYWNrdXBXb3JrUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSDQoFY2xhaW0YBCABKAki+AEKFUdldEJhY2t1cFdvcmtSZXNwb25zZRI3CgpyZXBvc2l0b3J5GAEgASgLMiMuYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUFjY2VzcxIXCg92b2x1bWVfc25hcHNob3QYAiABKAkSEQoJZGF0YV90aW1lGAMgASgJEg4KBnBvbGljeRgEIAEoCRImCglyZXRlbnRpb24YBSABKAsyEy5iZXJ0aC52MS5SZXRlbnRpb24SDgoGdm9sdW1lGAYgASgJEjIKCHJldGFpbmVkGAcgAygLMiAuYmVydGguaW50ZXJuYWwudjEuUmV0YWluZWRDbGFpbSI8Cg1SZXRhaW5lZENsYWltEg0KBWNsYWltGAEgASgJEgwKBHBhdGgYAiABKAkSDgoGdm9sdW1lGAMgASgJIicKFUdldFJlc3RvcmVXb3JrUmVxdWVzdBIOCgZ2b2x1bWUYASABKAkiYwoWR2V0UmVzdG9yZVdvcmtSZXNwb25zZRI3CgpyZXBvc2l0b3J5GAEgASgLMiMuYmVydGguaW50ZXJuYWwudjEuUmVwb3NpdG9yeUFjY2VzcxIQCghzbmFwc2hvdBgCIAEoCTLgAQoTQmFja3VwQWNjZXNzU2VydmljZRJiCg1HZXRCYWNrdXBXb3JrEicuYmVydGguaW50ZXJuYWwudjEuR2V0QmFja3VwV29ya1JlcXVlc3QaKC5iZXJ0aC5pbnRlcm5hbC52MS5HZXRCYWNrdXBXb3JrUmVzcG9uc2USZQoOR2V0UmVzdG9yZVdvcmsSKC5iZXJ0aC5pbnRlcm5hbC52MS5HZXRSZXN0b3JlV29ya1JlcXVlc3QaKS5iZXJ0aC5pbnRlcm5hbC52MS5HZXRSZXN0b3JlV29ya1Jlc3BvbnNlYgZwcm90bzM", [file_berth_v1_backup_policy]);
 
 /**
  * @generated from message berth.internal.v1.RepositoryAccess
@@ -134,9 +134,9 @@ export const GetBackupWorkRequestSchema: GenMessage<GetBackupWorkRequest> = /*@_
   messageDesc(file_berth_internal_v1_backup_access, 2);
 
 /**
- * @generated from message berth.internal.v1.BackupWork
+ * @generated from message berth.internal.v1.GetBackupWorkResponse
  */
-export type BackupWork = Message<"berth.internal.v1.BackupWork"> & {
+export type GetBackupWorkResponse = Message<"berth.internal.v1.GetBackupWorkResponse"> & {
   /**
    * @generated from field: berth.internal.v1.RepositoryAccess repository = 1;
    */
@@ -184,10 +184,10 @@ export type BackupWork = Message<"berth.internal.v1.BackupWork"> & {
 };
 
 /**
- * Describes the message berth.internal.v1.BackupWork.
- * Use `create(BackupWorkSchema)` to create a new message.
+ * Describes the message berth.internal.v1.GetBackupWorkResponse.
+ * Use `create(GetBackupWorkResponseSchema)` to create a new message.
  */
-export const BackupWorkSchema: GenMessage<BackupWork> = /*@__PURE__*/
+export const GetBackupWorkResponseSchema: GenMessage<GetBackupWorkResponse> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_backup_access, 3);
 
 /**
@@ -241,9 +241,9 @@ export const GetRestoreWorkRequestSchema: GenMessage<GetRestoreWorkRequest> = /*
   messageDesc(file_berth_internal_v1_backup_access, 5);
 
 /**
- * @generated from message berth.internal.v1.RestoreWork
+ * @generated from message berth.internal.v1.GetRestoreWorkResponse
  */
-export type RestoreWork = Message<"berth.internal.v1.RestoreWork"> & {
+export type GetRestoreWorkResponse = Message<"berth.internal.v1.GetRestoreWorkResponse"> & {
   /**
    * @generated from field: berth.internal.v1.RepositoryAccess repository = 1;
    */
@@ -258,10 +258,10 @@ export type RestoreWork = Message<"berth.internal.v1.RestoreWork"> & {
 };
 
 /**
- * Describes the message berth.internal.v1.RestoreWork.
- * Use `create(RestoreWorkSchema)` to create a new message.
+ * Describes the message berth.internal.v1.GetRestoreWorkResponse.
+ * Use `create(GetRestoreWorkResponseSchema)` to create a new message.
  */
-export const RestoreWorkSchema: GenMessage<RestoreWork> = /*@__PURE__*/
+export const GetRestoreWorkResponseSchema: GenMessage<GetRestoreWorkResponse> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_backup_access, 6);
 
 /**
@@ -278,7 +278,7 @@ export const BackupAccessService: GenService<{
   getBackupWork: {
     methodKind: "unary";
     input: typeof GetBackupWorkRequestSchema;
-    output: typeof BackupWorkSchema;
+    output: typeof GetBackupWorkResponseSchema;
   },
   /**
    * For a volume that has `spec.from_backup` and has not been filled yet.
@@ -288,7 +288,7 @@ export const BackupAccessService: GenService<{
   getRestoreWork: {
     methodKind: "unary";
     input: typeof GetRestoreWorkRequestSchema;
-    output: typeof RestoreWorkSchema;
+    output: typeof GetRestoreWorkResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_internal_v1_backup_access, 0);

@@ -2,8 +2,8 @@ import { createHash } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
 import {
   BackupAccessService,
-  type RestoreWork,
-  RestoreWorkSchema,
+  type GetRestoreWorkResponse,
+  GetRestoreWorkResponseSchema,
 } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
 import { DataStateSchema, type PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { backoffMs } from '../../../../libs/basics/async/wait.ts';
@@ -31,8 +31,8 @@ interface Failure {
   readonly digest: string;
 }
 
-const digestOf = (work: RestoreWork): string =>
-  createHash('sha256').update(toBinary(RestoreWorkSchema, work)).digest('hex');
+const digestOf = (work: GetRestoreWorkResponse): string =>
+  createHash('sha256').update(toBinary(GetRestoreWorkResponseSchema, work)).digest('hex');
 
 export function createRestoreJobs(context: DiskContext, api: Channel, repositories: Repositories): Backups['fill'] {
   const { copies } = context;
@@ -45,7 +45,7 @@ export function createRestoreJobs(context: DiskContext, api: Channel, repositori
     return spec?.allocation?.node === context.node && status?.phase !== 'Wiping';
   }
 
-  function restore(volume: PersistentVolume, work: RestoreWork): Promise<void> {
+  function restore(volume: PersistentVolume, work: GetRestoreWorkResponse): Promise<void> {
     const place = placeOfVolume(volume);
     let floor: { folder: string; bytes: number } | undefined;
     async function objection(): Promise<string | undefined> {
@@ -69,7 +69,7 @@ export function createRestoreJobs(context: DiskContext, api: Channel, repositori
     );
   }
 
-  async function run(volume: PersistentVolume, work: RestoreWork): Promise<void> {
+  async function run(volume: PersistentVolume, work: GetRestoreWorkResponse): Promise<void> {
     const { uid } = metaOf(volume);
     running.add(uid);
     try {

@@ -1,6 +1,6 @@
 import { mkdir, open } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { RestoreWork } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
+import type { GetRestoreWorkResponse } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
 import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes, formatBytes } from '../../../../libs/model/resources/quantity.ts';
 import { BLOCK_FILE, readBytesTag, readTag } from '../../../../libs/model/volumes/backups.ts';
@@ -25,7 +25,7 @@ const ROOT_TAG = /^(\d{1,10}):(\d{1,10}):([0-7]{1,4})$/;
 
 export interface Restoring extends OpenRepository {
   readonly record: CopyRecord;
-  readonly work: RestoreWork;
+  readonly work: GetRestoreWorkResponse;
   readonly signal: AbortSignal;
 }
 

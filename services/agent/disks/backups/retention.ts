@@ -1,4 +1,4 @@
-import type { BackupWork } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
+import type { GetBackupWorkResponse } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { formatTag } from '../../../../libs/model/volumes/backups.ts';
 import { openJournal } from './journal.ts';
@@ -22,7 +22,7 @@ async function pruneIfDue({ repository, folder }: OpenRepository, forgotten: num
  */
 export async function applyRetention(
   repositories: Repositories,
-  { repository: access, policy, retention, retained }: BackupWork,
+  { repository: access, policy, retention, retained }: GetBackupWorkResponse,
   { backup, signal }: { backup: string; signal: AbortSignal },
 ): Promise<string[]> {
   if (!access || !retention) return [];

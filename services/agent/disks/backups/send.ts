@@ -1,6 +1,6 @@
 import { createReadStream } from 'node:fs';
 import { Readable } from 'node:stream';
-import type { BackupWork } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
+import type { GetBackupWorkResponse } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { BLOCK_FILE, EMPTY_FILE, formatTag, formatTags, readTag } from '../../../../libs/model/volumes/backups.ts';
 import type { BackupOptions, BackupResult, Repository } from '../../../../libs/transport/restic/repository.ts';
@@ -25,7 +25,7 @@ export interface Progress {
 interface Sending extends OpenRepository {
   /** The Backup's uid. */
   readonly backup: string;
-  readonly work: BackupWork;
+  readonly work: GetBackupWorkResponse;
   readonly progress: Progress;
   readonly signal: AbortSignal;
 }
