@@ -62,13 +62,20 @@ async function checkPeers(store: Store, { node, volume }: PeerRoute, caller: str
   if (!arePeers(shared?.spec, caller, node)) deny(`${caller} and ${node} do not both hold a copy of that volume`);
 }
 
-/** The node that the first message of a relay names, if the store lets the caller reach it. */
-async function relayTarget(store: Store, first: PullRequest | undefined, caller: string): Promise<string> {
+/** The node that the first message of a relay names, if the store lets the caller reach it. An agent of 0.1 also needs `uid`. */
+async function relayTarget(
+  store: Store,
+  first: PullRequest | undefined,
+  caller: string,
+): Promise<{ node: string; uid?: string }> {
   const { event } = first ?? {};
-  if (event?.case === 'volume') return (await findTransfer(store, event.value, caller, ['destination'])).source.node;
+  if (event?.case === 'volume') {
+    const { source, sourceUid } = await findTransfer(store, event.value, caller, ['destination']);
+    return { node: source.node, uid: sourceUid };
+  }
   if (event?.case !== 'peer') return invalid('the first message must be "volume" or "peer"');
   await checkPeers(store, event.value, caller);
-  return event.value.node;
+  return { node: event.value.node };
 }
 
 async function* pullInput(requests: AsyncIterable<PullRequest>): AsyncIterable<StreamInput> {
@@ -87,8 +94,8 @@ export function serveTransfers({ server, store }: Api, broker: StreamBroker): vo
     async *pull(requests, { caller, signal }) {
       const subject = nodeNameOf(caller);
       const [first, rest] = await splitFirst(requests);
-      const node = await relayTarget(store, first, subject);
-      const task = { work: { case: 'disk' as const, value: { work: Work.PULL } } };
+      const { node, uid } = await relayTarget(store, first, subject);
+      const task = { work: { case: 'disk' as const, value: { uid, work: Work.PULL } } };
       yield* stdoutOf(broker.open({ node, task, input: pullInput(rest), signal }));
     },
   });
