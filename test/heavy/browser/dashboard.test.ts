@@ -400,7 +400,8 @@ test('a tab whose revision has expired lists again, and drops what was deleted m
   });
   await setHidden(tab, false);
   await shown(tab.locator('tbody a')).toBe('expiry-after');
-  expect([namedRevision[0], namedRevision.at(-1)]).toEqual([true, false]);
+  // Another watch's expiry may open the connection once more, and this one then goes on from its new list.
+  expect([namedRevision[0], namedRevision.includes(false)]).toEqual([true, true]);
   await shown(tab.getByRole('status')).toBe('Live');
 });
 
