@@ -6,7 +6,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { attachLoop, detachLoops, unmount } from '../../../services/agent/disks/drivers/mounts.ts';
-import { endWatchdog, openWatchdog, uptimeMs } from '../../../services/agent/disks/lease/watchdog.ts';
+import { endWatchdog, openWatchdog } from '../../../services/agent/disks/lease/watchdog.ts';
+import { bootClockMs } from '../../../services/agent/disks/replicas/clock.ts';
 import { notIsolated } from '../fleet/machines.ts';
 
 const sh = (script: string, ...args: string[]) => execFileSync('sh', ['-ec', script, 'sh', ...args]);
@@ -55,7 +56,10 @@ test.skipIf(notIsolated)(
     };
 
     const watchdog = openWatchdog(top);
-    const [soon, late] = [uptimeMs() + 300, uptimeMs() + 600_000].map((deadlineMs) => ({ deadlineMs, generation: 1 }));
+    const [soon, late] = [bootClockMs() + 300, bootClockMs() + 600_000].map((deadlineMs) => ({
+      deadlineMs,
+      generation: 1,
+    }));
     const leases = [
       { id: 'kept', block: false, path: at('outer'), marks: runs.kept.marks, ...late },
       { id: 'bare', block: false, path: at('outer/bare'), marks: [], ...soon },

@@ -2,9 +2,10 @@ import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
 import { loopsOf } from '../drivers/mounts.ts';
+import { bootClockMs } from '../replicas/clock.ts';
 import { run } from '../tools/disk-tools.ts';
 import type { PodRuns } from './volume-leases.ts';
-import { type ArmedLease, isInContainer, type StopTarget, uptimeMs, type Watchdog } from './watchdog.ts';
+import { type ArmedLease, isInContainer, type StopTarget, type Watchdog } from './watchdog.ts';
 
 const RETRY_MS = 1_000;
 const WOULD_BE_OUTLIVED =
@@ -98,7 +99,7 @@ export function createEnforcer(context: DiskContext, options: EnforcerOptions): 
       if (wouldBeOutlived()) return;
       inBackground(`arm ${record.id}`, async () => {
         const lease = { ...(await targetOf(record)), generation: record.generation, deadlineMs: deadlineMs(record.id) };
-        if (signal.aborted || lease.deadlineMs <= uptimeMs()) return;
+        if (signal.aborted || lease.deadlineMs <= bootClockMs()) return;
         watchdog.replace([...watchdog.leases.values(), lease]);
         update();
       });

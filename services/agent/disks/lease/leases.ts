@@ -5,12 +5,13 @@ import { NEVER } from '../../../../libs/model/volumes/lease.ts';
 import { needsLease } from '../../../../libs/model/volumes/replication.ts';
 import type { Channel } from '../../../../libs/transport/rpc/client.ts';
 import type { DiskContext } from '../context.ts';
+import { bootClockMs } from '../replicas/clock.ts';
 import { createEnforcer } from './enforcer.ts';
 import { openLeaseRecords } from './lease-records.ts';
 import { answerRenewals } from './peer-renewals.ts';
 import { createRenewer } from './renewer.ts';
 import type { PodRuns, VolumeLeases } from './volume-leases.ts';
-import { type ArmedLease, openWatchdog, uptimeMs } from './watchdog.ts';
+import { type ArmedLease, openWatchdog } from './watchdog.ts';
 
 /** How often things are looked at while pods are being killed, or a stopped volume waits to resume. */
 const UNSETTLED_PERIOD_MS = 100;
@@ -59,7 +60,7 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
   ];
   const volumesOf = (pod: string): string[] => concerned().filter((id) => records.get(id)?.users.includes(pod));
   const isSuperseded = (id: string): boolean => saved.superseded.get(id) === (records.get(id)?.generation ?? NEVER);
-  const hasLease = (id: string, nowMs = uptimeMs()): boolean =>
+  const hasLease = (id: string, nowMs = bootClockMs()): boolean =>
     Math.max(renewer.deadlineMs(id), watchdog.leases.get(id)?.deadlineMs ?? NEVER) > nowMs;
 
   function supersede(id: string, generation: number): void {

@@ -5,8 +5,8 @@ import { leaseStartMs, NEVER, replicaNodesOf } from '../../../../libs/model/volu
 import { isReplicated, needsLease } from '../../../../libs/model/volumes/replication.ts';
 import { type Channel, createClient } from '../../../../libs/transport/rpc/client.ts';
 import type { DiskContext } from '../context.ts';
+import { bootClockMs } from '../replicas/clock.ts';
 import { type AskedVolume, openRenewalLink, type RenewalLink } from './peer-renewals.ts';
-import { uptimeMs } from './watchdog.ts';
 
 /** Replicas' nodes are asked this often, which is also how they know that the primary's node is alive. */
 const PERIOD_MS = { automatic: 1_000, manual: 5_000 };
@@ -15,7 +15,7 @@ const PERIODS_PER_LEASE = 8;
 const FIRST_ANSWER_WAIT_MS = 3_000;
 const API_TIMEOUT_MIN_MS = 5_000;
 
-/** A replicated volume whose primary copy the PodSnapshot puts here. Times are on the clock of `uptimeMs`. */
+/** A replicated volume whose primary copy the PodSnapshot puts here. Times are on the clock of `bootClockMs`. */
 interface Primary {
   readonly asked: AskedVolume;
   readonly sinceMs: number;
@@ -63,7 +63,7 @@ export function createRenewer(context: DiskContext, { api, onAnswer, onSupersede
 
   /** A lease counts from when its request was sent, so an answer that comes late extends nothing. */
   async function ask(renewer: string, about: Primary[], send: RenewalLink['ask']): Promise<void> {
-    const sentAtMs = uptimeMs();
+    const sentAtMs = bootClockMs();
     const renewals = await send(about.map(({ asked }) => asked));
     if (renewals === undefined || signal.aborted) return;
     for (const [index, primary] of about.entries()) {
@@ -118,7 +118,7 @@ export function createRenewer(context: DiskContext, { api, onAnswer, onSupersede
     awaitsFirstAnswer(id) {
       const primary = primaries.get(id);
       if (primary?.startMs !== NEVER || primary.refusals.has('')) return false;
-      return uptimeMs() - primary.sinceMs < FIRST_ANSWER_WAIT_MS;
+      return bootClockMs() - primary.sinceMs < FIRST_ANSWER_WAIT_MS;
     },
     problemOf(id) {
       const { spec, refusals } = primaries.get(id) ?? {};
@@ -140,7 +140,7 @@ export function createRenewer(context: DiskContext, { api, onAnswer, onSupersede
         if (known?.asked.generation === asked.generation) primaries.set(uid, Object.assign(known, { spec }));
         else {
           const grants = { byControlPlane: NEVER, byNode: new Map() };
-          primaries.set(uid, { asked, spec, grants, refusals: new Map(), sinceMs: uptimeMs(), startMs: NEVER });
+          primaries.set(uid, { asked, spec, grants, refusals: new Map(), sinceMs: bootClockMs(), startMs: NEVER });
           [nextRoundAtMs, apiAskedAtMs] = [NEVER, NEVER];
         }
       }
@@ -155,7 +155,7 @@ export function createRenewer(context: DiskContext, { api, onAnswer, onSupersede
     },
     renew() {
       if (primaries.size === 0) return Number.POSITIVE_INFINITY;
-      const nowMs = uptimeMs();
+      const nowMs = bootClockMs();
       if (nowMs >= nextRoundAtMs) {
         nextRoundAtMs = nowMs + Math.min(...[...primaries.values()].map(periodMsOf));
         for (const peer of links.keys()) askReplica(peer);

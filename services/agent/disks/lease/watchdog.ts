@@ -29,7 +29,7 @@ export interface StopTarget {
 
 export interface ArmedLease extends StopTarget {
   readonly generation: number;
-  /** On the clock of `uptimeMs`. */
+  /** On the clock of `bootClockMs`. */
   readonly deadlineMs: number;
 }
 
@@ -47,11 +47,6 @@ export interface Watchdog {
   isStopped(id: string): boolean;
   stoppedIds(): string[];
   clearStopped(id: string): void;
-}
-
-/** The clock that leases are measured by. Unlike `performance.now`, it runs on while the machine is suspended. */
-export function uptimeMs(): number {
-  return Math.round(Number.parseFloat(readFileSync('/proc/uptime', 'latin1')) * 1000);
 }
 
 /** In memory, so that a renewal needs no disk, and no lease outlasts a boot. */

@@ -6,8 +6,11 @@ export const UNKNOWN_AGE_MS = 365 * 86_400_000;
 /** The kernel's uptime moves in steps of this much. */
 const TICK_MS = 10;
 
-/** Monotonic, and unlike `performance.now` it counts suspend and goes on across the agent's restarts. */
-export const bootClockMs = (): number => uptime() * 1000;
+/**
+ * /proc/uptime, which the leases' watchdog reads too. It is monotonic, and unlike `performance.now` it counts suspend and
+ * goes on across the agent's restarts.
+ */
+export const bootClockMs = (): number => Math.round(uptime() * 1000);
 
 export const ageOf = (atMs: number): number => Math.min(UNKNOWN_AGE_MS, bootClockMs() - atMs + TICK_MS);
 
