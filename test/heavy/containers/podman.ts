@@ -43,6 +43,17 @@ runtime = "runc"
 tmp_dir = "${folder}/tmp"
 `;
 
+/**
+ * Podman follows each container and `exec` with a process that cleans up, as much as five minutes later. One that ran
+ * while the storage was being removed would make its folders again.
+ */
+async function endCleanups(storage: string): Promise<void> {
+  const find = () => run(['pgrep', '--full', storage]).catch(() => '');
+  for (let found = await find(); found; found = await find()) {
+    await run(['sh', '-c', 'kill -KILL "$@" || true', 'sh', ...found.split('\n')]);
+  }
+}
+
 export type Podman = Awaited<ReturnType<typeof startPodman>>;
 
 /** Podman's Docker API, with storage of its own. `enter` is a command that runs it in a network namespace. */
@@ -117,6 +128,7 @@ export async function startPodman(enter: readonly string[] = []) {
       if (own) await cli('rm', '--force', '--time', '0', ...own.split('\n'));
       await cli('rm', '--all', '--force', '--time', '0');
       await service.stop('SIGKILL');
+      await endCleanups(join(folder, 'root'));
       await run(['umount', '--lazy', folder]);
       await rm(folder, { recursive: true, force: true });
     },
