@@ -46,6 +46,7 @@ interface ServeOptions<Context> extends Pick<HostOptions, 'reportFailure'> {
 export function runService<Context>(options: ServeOptions<Context>): Promise<never> {
   const { name, definition, makeContext, values, own, startAlone, reportFailure } = options;
   return hostUntilExit({ logLevel: values.logLevel, service: name, reportFailure }, async ({ log, teardown, stop }) => {
+    if (name === 'agent') teardown.add((await import('../lifecycle/heap-trimmer.ts')).startHeapTrimmer());
     const monitor = teardown.add(await startMonitor(values, log));
     async function startOnBus(): Promise<RunningService> {
       const keys = name in controlPlane ? await openKeys(homeOf(), values.keys) : undefined;
