@@ -7,9 +7,9 @@ import {
 } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { codeOfFailure } from '../../../../libs/basics/errors/failure.ts';
 import type { DiskContext } from '../context.ts';
-import type { ByteSpan } from '../transfer/blocks/spans.ts';
 import { PeerError, type PeerLink } from '../transfer/network/link.ts';
 import type { OpenLink } from '../transfer/network/peers.ts';
+import { receiveChanges } from '../transfer/pass.ts';
 import { SENT_SPANS_MAX } from './change-log.ts';
 import { bootClockMs } from './clock.ts';
 import type { CapturedChanges } from './draft.ts';
@@ -57,17 +57,6 @@ export async function confirm(link: PeerLink, replicas: Identity[]): Promise<boo
   return answers.every((answer) => 'isSame' in answer && answer.isSame);
 }
 
-async function receiveSpans(link: PeerLink) {
-  const spans: ByteSpan[] = [];
-  while (true) {
-    const { value } = await link.receive('changes');
-    if (spans.length + value.spans.length > SENT_SPANS_MAX)
-      throw new PeerError('DataLoss', 'the primary lists too many changes');
-    for (const span of value.spans) spans.push(span);
-    if (value.last) return { ...value, spans };
-  }
-}
-
 export async function askForChanges(
   link: PeerLink,
   replicas: Identity[],
@@ -78,7 +67,7 @@ export async function askForChanges(
   for (const answer of queried.answers) {
     if (answer instanceof PeerError) answers.push(answer);
     else {
-      const { version, bytes, spans, unknown } = await receiveSpans(link);
+      const { version, bytes, spans, unknown } = await receiveChanges(link, SENT_SPANS_MAX);
       const kind = unknown ? 'unknown' : answer.isCoarse ? 'coarse' : 'exact';
       answers.push({ version, bytes, spans, kind, volumeBytes: answer.volumeBytes });
     }

@@ -2,7 +2,7 @@ import type { Changes } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { chunksOf } from '../../../../libs/basics/async/chunks.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import type { ByteSpan } from './blocks/spans.ts';
-import type { PeerLink } from './network/link.ts';
+import { PeerError, type PeerLink } from './network/link.ts';
 
 const SPANS_A_FRAME = 10_000;
 /** A path has up to 4,096 bytes, each of which may take two. */
@@ -61,13 +61,15 @@ export async function sendChanges(link: PeerLink, changes: ChangeList): Promise<
   await link.send({ case: 'changes', value: { ...last, last: true } });
 }
 
-export async function receiveChanges(link: PeerLink): Promise<Required<ChangeList>> {
+export async function receiveChanges(link: PeerLink, entriesMax = Infinity): Promise<Required<ChangeList>> {
   const [spans, paths, readOnly]: [ByteSpan[], string[], string[]] = [[], [], []];
   while (true) {
     const { value } = await link.receive('changes');
-    spans.push(...value.spans);
-    paths.push(...value.paths);
-    readOnly.push(...value.readOnly);
+    for (const span of value.spans) spans.push(span);
+    for (const path of value.paths) paths.push(path);
+    for (const path of value.readOnly) readOnly.push(path);
+    if (spans.length + paths.length + readOnly.length > entriesMax)
+      throw new PeerError('DataLoss', 'the source lists too many changes');
     if (value.last) return { ...value, spans, paths, readOnly, latest: value.latest ?? { path: '', mtimeSeconds: 0 } };
   }
 }
