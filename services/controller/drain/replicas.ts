@@ -15,11 +15,11 @@ import { DRAINS_REPLICAS_ANNOTATION } from '../../../libs/model/volumes/moves.ts
 import { wantedCopies } from '../../../libs/model/volumes/replication.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { isSilent } from '../nodes/node-status.ts';
 import { startBatchWriter } from '../reconcile/batch-writer.ts';
 import { chooseReplicaNode } from '../volumes/moves/destination-client.ts';
 import { podsUsing } from '../volumes/moves/move-group.ts';
 import { groupKeyOf } from '../volumes/replicas/replication-spec.ts';
+import { obstacleToWiping } from '../volumes/replicas/spent-copies.ts';
 import type { StorageContext } from '../volumes/storage-context.ts';
 
 const isMarked = (node: Node): boolean => DRAINS_REPLICAS_ANNOTATION in metaOf(node).annotations;
@@ -53,12 +53,11 @@ export async function markForDrain(name: string, { view, commit }: StorageContex
   if (isNeeded && node?.spec?.unschedulable) await commit([withMark(node, true)]);
 }
 
-function progressOf({ spec, status }: PersistentVolume, node: string, { view }: StorageContext): string {
+function progressOf(volume: PersistentVolume, node: string, context: StorageContext): string {
+  const { spec, status } = volume;
   if (copyOn(spec, node, 'Discarded')) {
-    const remedy = `if it is gone for good, "berth delete node ${node}"`;
-    return isSilent(view.node(node))
-      ? `waiting: ${node} is silent, and has a replica to wipe; ${remedy}`
-      : 'wiping its replica';
+    const obstacle = obstacleToWiping(context, volume, node);
+    return obstacle ? `waiting: ${obstacle}` : 'wiping its replica';
   }
   const unfinished = status?.replicas.find((each) => each.node !== node && each.state !== 'Current');
   if (unfinished) {

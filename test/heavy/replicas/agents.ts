@@ -206,6 +206,13 @@ export async function startAgents(names: string[], settingsOf: (node: string) =>
       await start(node);
     },
 
+    /** Stops the agent, and takes from it all but its disks and its keys. */
+    async loseRecords(node: string): Promise<void> {
+      await stop(node);
+      for (const name of ['records', 'changes', 'replicas.json'])
+        rmSync(join(folderOf(node), 'disks', name), { recursive: true, force: true });
+    },
+
     async step(node: string, { handler, report }, order: object) {
       const call = { node, data: { order: JSON.stringify(order) }, signal: new AbortController().signal };
       const output = await running.get(node)?.registry.handlers.get(handler)?.install?.(call);

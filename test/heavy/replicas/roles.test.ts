@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import * as fs from 'node:fs';
+import { dirname } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { DISK_STEPS } from '../../../libs/model/volumes/disk-steps.ts';
 import { MIB } from '../../support/loop-disk.ts';
-import { holds, PATIENCE, promote, put, startAgents } from './agents.ts';
+import { holds, PATIENCE, promote, put, startAgents, type TestVolume } from './agents.ts';
 
 test('after a failover the old copy is kept under a new name, and both other nodes follow for little', async () => {
   const agents = await startAgents(['a', 'b', 'c']);
@@ -81,6 +82,47 @@ test('no copy is promoted, overwritten or wiped on the word of a snapshot alone'
   agents.publish('a');
   await expect.poll(() => agents.reportOf('a', stranded)?.wiped).toBe(true);
   expect(holds(pod.path, 'only', only)).toBe(true);
+
+  // With no record, nothing says whose files these are. They stay, and so does the charge for them.
+  await agents.loseRecords('a');
+  await agents.start('a');
+  await expect
+    .poll(() => agents.reportOf('a', stranded))
+    .toMatchObject({ wiped: false, problem: expect.stringContaining('may be a former primary copy') });
+  expect(holds(pod.path, 'only', only)).toBe(true);
+  fs.rmSync(agents.imageOf('a', stranded));
+  agents.publish('a');
+  await expect.poll(() => agents.reportOf('a', stranded)?.wiped).toBe(true);
+});
+
+test('replicas outlive their records, to be followed, wiped or promoted', async () => {
+  const agents = await startAgents(['a', 'b']);
+  const volumes = [1, 2, 3].map(() => agents.add('a', ['b'], { bytes: 16 * MIB }));
+  const [wanted, dropped, promoted] = volumes;
+  const filesOf = ({ uid }: TestVolume) =>
+    fs.readdirSync(dirname(agents.imageOf('b', wanted))).filter((name) => name.startsWith(uid));
+  agents.publish();
+  const kept = put((await agents.use(wanted)).path, 'kept', MIB);
+  const served = put((await agents.use(promoted)).path, 'served', MIB);
+  for (const volume of volumes) await agents.caughtUp('b', volume);
+
+  await agents.loseRecords('b');
+  [dropped.discarded, dropped.replicas] = [dropped.replicas, {}];
+  promote(promoted, 'b');
+  // Its data is long gone, and the replica that has the old name is not a stand-in.
+  const diverged = agents.add('b', [], { divergedFrom: { volume: { uid: wanted.uid }, generation: 0 } });
+  agents.publish('b');
+  await agents.start('b');
+  await expect.poll(() => agents.reportOf('b', dropped)?.wiped).toBe(true);
+  expect(filesOf(dropped)).toEqual([]);
+  await expect.poll(() => agents.stateOf('b', diverged)?.state).toBe('Missing');
+  await agents.caughtUp('b', wanted);
+
+  promote(wanted, 'b');
+  agents.publish('b');
+  expect(holds((await agents.use(wanted)).path, 'kept', kept)).toBe(true);
+  expect(holds((await agents.use(promoted)).path, 'served', served)).toBe(true);
+  expect([filesOf(wanted), filesOf(promoted)]).toEqual([[`${wanted.uid}.img`], [`${promoted.uid}.img`]]);
 });
 
 test('a move to a replica loses nothing, and turns the source into a replica that is sent next to nothing', async () => {

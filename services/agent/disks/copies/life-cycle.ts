@@ -23,6 +23,10 @@ export async function adopt(context: DiskContext, place: CopyPlace, generation: 
   const { copies } = context;
   const successor = successorOf(context, place);
   if (successor) notFound(`${place.pool} now holds another volume, ${successor.id}`);
+  const mark = await copies.directories.replicaMarks.read(place);
+  // A replica is promoted only to a later generation than it has followed.
+  if (mark && mark.generation >= generation) notFound(`the copy here is a replica of generation ${mark.generation}`);
+  if (mark) await copies.directories.replicaMarks.remove(place);
   const { path } = await copies.attach(place);
   // A raw disk carries no uid, so all that can be told is whether it has been wiped.
   if (place.type === 'Device' && place.block && (await startsWithZeros(path))) notFound(`${place.pool} is blank`);

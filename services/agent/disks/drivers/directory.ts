@@ -24,6 +24,7 @@ import {
 } from './image-files.ts';
 import { attachLoop, loopsOf } from './mounts.ts';
 import { reflinkOver } from './reflinks.ts';
+import { createReplicaMarks, type ReplicaMarks } from './replica-marks.ts';
 
 /** A sparse image is allocated only if that takes no more than this share of its disk's free space. */
 const SPARSE_IMAGE_SHARE = 0.9;
@@ -39,6 +40,7 @@ interface DirectoryOptions extends ImageFileOptions {
 
 export interface DirectoryDriver extends VolumeDriver, Pick<ImageFiles, 'rename'> {
   readonly clones: Clones;
+  readonly replicaMarks: ReplicaMarks;
   /** Whether new volumes are images, as far as is known without trying. A volume that exists keeps its form. */
   enforcesSize(): boolean;
   /** The same, found by trying. */
@@ -175,6 +177,7 @@ export function createDirectoryDriver(options: DirectoryOptions): DirectoryDrive
     enforcesSize: () => enforcesSize,
     makesImages,
     clones: createClones(files, makesImages),
+    replicaMarks: createReplicaMarks(files),
     rename: files.rename,
     poolProblem: () => poolProblem,
     attach,

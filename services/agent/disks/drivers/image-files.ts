@@ -25,8 +25,10 @@ export const growingOf = (image: string): string => `${image}.growing`;
 export const swappingOf = (image: string): string => `${image}.swapping`;
 /** Fresh blocks for the image's most fragmented parts. */
 export const defragmentingOf = (image: string): string => `${image}.defragmenting`;
+/** Says that the image is a replica. */
+export const markOf = (image: string): string => `${image}.replica`;
 export const besides = (image: string): string[] =>
-  [swappingOf, scratchOf, growingOf, defragmentingOf].map((nameOf) => nameOf(image));
+  [swappingOf, scratchOf, growingOf, defragmentingOf, markOf].map((nameOf) => nameOf(image));
 
 export interface ImagePaths {
   readonly folder: string;

@@ -2,10 +2,20 @@ import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { placeOfVolume } from '../copies/copies.ts';
-import { promote, type RoleContext, release } from './roles.ts';
+import type { CopyPlace } from '../copies/records.ts';
+import { divergedFrom as allDivergedFrom, promote, type RoleContext, release } from './roles.ts';
 
 /** The former primary's pods are being killed. Waiting for that keeps the volume from showing as Failed meanwhile. */
 const EXIT_WAIT = { tries: 100, periodMs: 50 };
+
+/** Whether files that have no record may be of a later generation than this, and so not the copy that diverged. */
+async function mayBeLater(context: RoleContext, place: CopyPlace, generation: number): Promise<boolean> {
+  const { node, wanted, copies } = context;
+  const generations = allDivergedFrom(context, place.id).map(({ spec }) => spec?.divergedFrom?.generation ?? 0);
+  const mark = await copies.directories.replicaMarks.read(place);
+  const isPrimary = wanted().volumes.get(place.id)?.spec?.allocation?.node === node;
+  return isPrimary || Math.max(mark?.generation ?? 0, ...generations) > generation;
+}
 
 /**
  * Gives a diverged volume the copy that was another's primary one. The order is: rename the data, save the new record,
@@ -38,8 +48,9 @@ export async function takeOverDiverged(
     let old = claimed();
     if (!old) {
       // If the agent's folder was lost, the data is still under its old name. Otherwise the volume is Missing.
-      if (records.get(oldId) || records.get(place.id)) return;
-      const renaming = copies.directories.rename({ ...place, id: oldId }, place.id);
+      const oldPlace = { ...place, id: oldId };
+      if (records.get(oldId) || records.get(place.id) || (await mayBeLater(context, oldPlace, oldGeneration))) return;
+      const renaming = copies.directories.rename(oldPlace, place.id);
       return renaming.catch((error) => (hasCode(error, 'NotFound') ? undefined : Promise.reject(error)));
     }
     if (context.usersOf(oldId).length > 0) refuse('a pod of the volume that it diverged from is still running');

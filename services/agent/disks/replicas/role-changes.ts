@@ -60,6 +60,7 @@ export function createRoleChanges(context: RoleContext, { replicas, wake }: Role
     const copy = copyOn(volume.spec, node, 'Replica') ?? refuse('it is no longer a replica');
     const record = await keepReplica(context, volume, copy);
     await files.settle(record);
+    if (!replica.record) await copies.directories.replicaMarks.write(record);
     if (fence && fence !== replica.obeyedFence) await wholeCopies.flush();
     if (signal.aborted) return;
     if (!replica.isFound || fence !== replica.obeyedFence) reportSoon();

@@ -1,7 +1,8 @@
 // How a copy becomes a replica, and stops being one. Each function runs with the volume's lock held, and with no other
 // work on the replica's files. Each can be repeated after a kill.
 import type { PersistentVolume, VolumeCopy } from '../../../../gen/berth/v1/volume_pb.ts';
-import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { stampOf } from '../capture/captures.ts';
 import { placeOfVolume } from '../copies/copies.ts';
 import type { CopyPlace, CopyRecord } from '../copies/records.ts';
@@ -19,7 +20,7 @@ export interface RoleContext extends ReplicaContext {
 }
 
 /** The volumes on this node that were made of this one's former primary copies. */
-function divergedFrom({ node, wanted }: ReplicaContext, uid: string): PersistentVolume[] {
+export function divergedFrom({ node, wanted }: ReplicaContext, uid: string): PersistentVolume[] {
   return [...wanted().volumes.values()].filter(
     ({ spec }) => spec?.divergedFrom?.volume?.uid === uid && spec.allocation?.node === node,
   );
@@ -30,10 +31,33 @@ function isClaimed(context: ReplicaContext, { id, generation }: CopyRecord): boo
   return divergedFrom(context, id).some(({ spec }) => generation <= (spec?.divergedFrom?.generation ?? 0));
 }
 
+function awaitSettingAside(): never {
+  throw new BerthError('Aborted', 'its diverged copy is being set aside');
+}
+
 /** A primary copy that a move sealed and then switched away from. It holds nothing that the new one lacks. */
 function isMovedFrom(context: ReplicaContext, record: CopyRecord, generation: number): boolean {
   const isSealed = record.stage === 'ready' && record.move !== undefined && context.usersOf(record.id).length === 0;
   return isSealed && record.generation < generation && !isClaimed(context, record);
+}
+
+/**
+ * If the agent's folder was lost, a replica's mark stands in for its record. Files without one may be a former primary
+ * copy, with writes that no other has.
+ */
+async function findRecord(context: ReplicaContext, place: CopyPlace): Promise<CopyRecord | undefined> {
+  const { records, directories } = context.copies;
+  const record = records.get(place.id);
+  if (record || place.type !== 'Directory') return record;
+  const mark = await directories.replicaMarks.read(place);
+  // Its size is not known, so it is grown to whatever it should have.
+  if (mark) return { ...place, ...mark, stage: 'replica', bytes: 0, users: [] };
+  await directories.checkVacant(place).catch((error) => {
+    if (!hasCode(error, 'FailedPrecondition')) throw error;
+    if (divergedFrom(context, place.id).some((each) => !records.get(metaOf(each).uid))) awaitSettingAside();
+    refuse(`${messageOf(error)}, and may be a former primary copy; remove it if it is not needed`);
+  });
+  return undefined;
 }
 
 /** A build compares every block, so it may start from anything. A diverged copy has most of what it would be sent. */
@@ -88,11 +112,11 @@ export async function keepReplica(
   const { copies } = context;
   const place = placeOfVolume(volume, copy.allocation);
   const generation = volume.spec?.dataGeneration ?? 0;
-  let old = copies.records.get(place.id);
+  let old = await findRecord(context, place);
   if (old?.stage === 'wiping') old = await copies.wipe(old);
   let record: CopyRecord;
   if (!old || old.stage === 'wiped' || old.stage === 'making') record = await make(context, place, generation);
-  else if (isClaimed(context, old)) throw new BerthError('Aborted', 'its diverged copy is being set aside');
+  else if (isClaimed(context, old)) awaitSettingAside();
   else if (isMovedFrom(context, old, generation)) record = await convert(context, old, copy.id);
   else if (old.stage === 'replica' && old.generation <= generation) record = old;
   else refuse(`this node has a copy of generation ${old.generation}, which it will not overwrite`);
@@ -109,12 +133,18 @@ export async function keepReplica(
 }
 
 /** Wipes a Discarded copy. Whatever else this node has of the volume is kept. */
-export async function discard(context: RoleContext, volume: PersistentVolume, { id }: VolumeCopy): Promise<void> {
+export async function discard(context: RoleContext, volume: PersistentVolume, copy: VolumeCopy): Promise<void> {
   const { copies } = context;
-  const record = copies.records.get(volume.metadata?.uid ?? '');
+  const place = placeOfVolume(volume, copy.allocation);
+  const record = await findRecord(context, place);
+  if (!record && place.type === 'Directory') {
+    // There is no image, but its clone may be left.
+    await copies.directories.wipe(place);
+    await release(context, place.id);
+  }
   if (!record || record.stage === 'wiped') return;
   const isUnfinished = record.stage === 'making' || record.stage === 'wiping';
-  const isThatReplica = record.replica === id || isMovedFrom(context, record, volume.spec?.dataGeneration ?? 0);
+  const isThatReplica = record.replica === copy.id || isMovedFrom(context, record, volume.spec?.dataGeneration ?? 0);
   if (!isUnfinished && (!isThatReplica || isClaimed(context, record))) return;
   await context.sources.close(record.id);
   await copies.wipe(record);
@@ -138,6 +168,7 @@ export async function promote(context: RoleContext, record: CopyRecord, generati
     context.log.warn({ err, volume: record.id }, 'change log not begun, so the other replicas are compared');
   }
   const primary = { ...record, stage: 'ready', generation, bytes: whole.volumeBytes, replica: undefined } as const;
+  await context.copies.directories.replicaMarks.remove(record);
   await context.copies.records.save(primary);
   // Without a record that names the replica, what is left after a failure here is never read.
   await context.wholeCopies.commit(new Map([[record.id, undefined]])).catch(() => {});

@@ -44,12 +44,24 @@ export function freeSpentCopies(context: ReplicaContext, volume: PersistentVolum
   return next === volume ? [] : [...stillMissing, putObject(next)];
 }
 
-/** Says why the record of a volume that is being wiped stays, if that is for a replica on a silent node. */
-export function noteWipingWait({ view }: ReplicaContext, volume: PersistentVolume): Transaction {
-  const { status } = volume;
-  const node = discardedOn(volume).find((name) => isSilent(view.node(name)));
+/** Why a node does not wipe its discarded copy, or '' if nothing is known to stop it. */
+export function obstacleToWiping(
+  { view, offers }: Pick<ReplicaContext, 'view' | 'offers'>,
+  volume: PersistentVolume,
+  node: string,
+): string {
   const remedy = `if it is gone for good, "berth delete node ${node}"`;
-  const replicationMessage = node ? `${node} is silent, and has a replica to wipe; ${remedy}` : '';
+  if (isSilent(view.node(node))) return `${node} is silent, and has a replica to wipe; ${remedy}`;
+  const copy = copyOn(volume.spec, node, 'Discarded');
+  const report = copy && reportOn(offers.offers, volume, copy);
+  return report?.failed ? `${node} cannot wipe its replica: ${report.problem}` : '';
+}
+
+/** Says why the record of a volume that is being wiped stays, if that is for a replica that its node has not wiped. */
+export function noteWipingWait(context: ReplicaContext, volume: PersistentVolume): Transaction {
+  const { status } = volume;
+  const obstacles = discardedOn(volume).map((node) => obstacleToWiping(context, volume, node));
+  const replicationMessage = obstacles.find(Boolean) ?? '';
   if (!status || status.replicationMessage === replicationMessage) return [];
   const next: PersistentVolume = { ...volume, status: { ...status, replicationMessage } };
   return [putObject(next)];
