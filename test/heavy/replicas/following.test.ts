@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { createDeferred } from '../../../libs/basics/async/wait.ts';
 import { releaseCopies } from '../../../services/agent/disks/copies/copies.ts';
+import { Draft } from '../../../services/agent/disks/replicas/draft.ts';
 import { BlockReader } from '../../../services/agent/disks/transfer/blocks/block-reader.ts';
 import { createLoopDisk, MIB } from '../../support/loop-disk.ts';
 import { type Agents, holds, PATIENCE, promote, put, startAgents, type TestVolume } from './agents.ts';
@@ -128,11 +129,16 @@ test('a build that is capped, cut short and overtaken holds up no other replica,
   const scribble = `fs.writeSync(fds[0], String(round), (round * 7919 % 64) * 8192); fs.fsyncSync(fds[0]);
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50)`;
   const stopWriting = await keepWriting([join(pod.path, 'old')], 'r+', scribble);
+  const taking = vi.spyOn(Draft.prototype, 'take');
+  onTestFinished(() => taking.mockRestore());
   volume.replicas.c = randomUUID();
   agents.publish();
   const pendingBytes = () => agents.reportOf('c', volume)?.pendingBytes || Infinity;
   await expect.poll(pendingBytes).toBeLessThan(Infinity);
   await agents.caughtUp('b', volume);
+  // It takes changes before its backlog has gone, while the log still has them exactly.
+  const isBuilding = (draft: Draft): boolean => draft.backlog.length > 0;
+  await expect.poll(() => taking.mock.contexts.filter(isBuilding).length, PATIENCE).toBeGreaterThan(1);
   await expect.poll(pendingBytes).toBeLessThan(5 * MIB);
   expect(agents.reportOf('c', volume)?.ageMs).toBeUndefined();
 

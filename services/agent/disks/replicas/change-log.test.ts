@@ -32,6 +32,16 @@ test('a log stays within its limits, and still covers every change since each ve
   fc.assert(property, { seed: 1, numRuns: 100 });
 });
 
+test('a replica that is long away leaves the log exact for one that is a little behind', () => {
+  const logs = [startLog()];
+  for (let capture = 0; capture < 40; capture++) {
+    const log = appended(logs[0], 'epoch', spansOf([2 * capture]), { entries: 32, spans: 8 });
+    logs.unshift(log);
+    if (logs.length > 5) expect(changesSince(log, versionOf(logs[5]))).toMatchObject({ isCoarse: false });
+  }
+  expect(changesSince(logs[0], versionOf(logs.at(-1)))).toMatchObject({ isCoarse: true });
+});
+
 test('a promoted replica knows the version that it had, and none that its former primary made before or after', () => {
   const before = appended(startLog(), 'old', spansOf([1]));
   const common = appended(before, 'old', spansOf([2]));

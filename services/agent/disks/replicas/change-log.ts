@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { type ByteSpan, endOf, merged } from '../transfer/blocks/spans.ts';
 
-/** Past either limit the log keeps less detail. It never leaves out a change. */
+/** For all but the newest entry. Past either limit the log keeps less detail. It never leaves out a change. */
 export const LOG_LIMITS = { entries: 32, spans: 65_536 };
 /** The most spans that a replica takes in one list. */
 export const SENT_SPANS_MAX = 2 ** 20;
@@ -73,11 +73,15 @@ export function coarsened<Entry extends Omit<LogEntry, 'sequence'>>(entry: Entry
   return spans === entry.spans ? entry : { ...entry, spans, isCoarse: true };
 }
 
-/** The newest entry is left alone, since it is all that a replica that keeps up needs. */
+/** Detail goes from the oldest entries, so that a replica that is away costs none to one that is a little behind. */
 function bounded(older: readonly LogEntry[], limits: typeof LOG_LIMITS): LogEntry[] {
-  if (older.reduce((sum, { spans }) => sum + spans.length, 0) > limits.spans)
-    return [coarsened(joined(older), limits.spans / 2)];
-  return older.length < limits.entries ? [...older] : [joined(older.slice(0, 2)), ...older.slice(2)];
+  const spansSince = (index: number): number => older.slice(index).reduce((sum, { spans }) => sum + spans.length, 0);
+  let kept = [...older];
+  if (spansSince(0) > limits.spans) {
+    const count = older.findLastIndex((_, index) => spansSince(index) > limits.spans / 2) + 1;
+    kept = [coarsened(joined(older.slice(0, count)), limits.spans / 4), ...older.slice(count)];
+  }
+  return kept.length < limits.entries ? kept : [joined(kept.slice(0, 2)), ...kept.slice(2)];
 }
 
 export function appended(log: ChangeLog, epoch: string, spans: readonly ByteSpan[], limits = LOG_LIMITS): ChangeLog {

@@ -6,6 +6,7 @@ import { type BlockRequest, requestBlocks } from '../transfer/blocks/requests.ts
 import { type ByteSpan, bytesIn, endOf, merged, piecesOf, spansFrom } from '../transfer/blocks/spans.ts';
 import { PeerError, type PeerLink, PIECE_MAX_BYTES } from '../transfer/network/link.ts';
 import type { PassProgress } from '../transfer/pass.ts';
+import { coarsened, SENT_SPANS_MAX } from './change-log.ts';
 
 /** Blocks of this size are compared by their hashes. */
 export const COMPARED_BYTES = 64 * 1024;
@@ -30,6 +31,8 @@ export interface FetchOptions {
   /** The rest of each request. */
   request(): Omit<BlockRequest, 'spans'>;
   progress(): PassProgress;
+  /** Asked between requests. True leaves the rest of the list for later. */
+  shouldStop?(): boolean | Promise<boolean>;
 }
 
 export function requestBytesAt(bytesPerSecond: number): number {
@@ -45,7 +48,7 @@ export class Draft {
   readonly file: string;
   /** Empty until it has taken changes. */
   version = '';
-  /** Known to differ. */
+  /** Known to differ, and not in the backlog. */
   pending: ByteSpan[] = [];
   /** To be compared, which is what a build or a rebuild does. */
   backlog: ByteSpan[] = [];
@@ -69,10 +72,13 @@ export class Draft {
       const within = own.map(({ offset, length }) => ({ offset, length: Math.min(length, bytes - offset) }));
       [this.pending, this.backlog] = [[], merged([...spans, ...within.filter(({ length }) => length > 0)])];
     }
+    if (this.pending.length > SENT_SPANS_MAX) this.backlog = merged([...this.backlog, ...this.pending]);
+    this.backlog = [...coarsened({ spans: this.backlog }, SENT_SPANS_MAX).spans];
+    this.pending = without(this.pending, this.backlog);
     this.version = version;
   }
 
-  /** Empties one list, and runs `beforeSync`. After any error but a PeerError, the file is not to be trusted. */
+  /** Works through one list, and runs `beforeSync`. After any error but a PeerError, the file is not to be trusted. */
   fetch(
     list: 'pending' | 'backlog',
     link: PeerLink,
@@ -80,7 +86,10 @@ export class Draft {
     beforeSync?: () => Promise<void>,
   ): Promise<void> {
     return BlockWriter.use(this.file, async (writer) => {
-      while (this[list].length > 0) await this.#fetchSome(list, link, writer, options);
+      while (this[list].length > 0) {
+        await this.#fetchSome(list, link, writer, options);
+        if (this[list].length > 0 && (await options.shouldStop?.())) break;
+      }
       await beforeSync?.();
     });
   }

@@ -6,8 +6,9 @@ import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { PeerError, type PeerLink } from '../transfer/network/link.ts';
 import type { Pacer } from '../transfer/pass.ts';
+import { hasBacklog, runBuild } from './builds.ts';
 import { withLocks } from './locks.ts';
-import { areLevel, noteCurrent, runBuild, runPass } from './passes.ts';
+import { areLevel, type Member, noteCurrent, runPass } from './passes.ts';
 import { poll, withLink } from './primary-link.ts';
 import type { Replica, ReplicaContext } from './replica.ts';
 
@@ -52,6 +53,9 @@ function turnOf(group: readonly Replica[]): Turn | undefined {
   return members.length === 0 ? undefined : { members, dueAtMs, isIdle };
 }
 
+const membersOf = (group: readonly Replica[]): Member[] =>
+  group.flatMap((replica) => (replica.record ? [{ replica, record: replica.record, demand: replica.demand }] : []));
+
 export function startFollower(context: ReplicaContext, { primary, replicas, paceBuilds }: FollowerOptions): Follower {
   const scope = createScope(context.signal);
   const wakeup = createWakeup();
@@ -84,10 +88,10 @@ export function startFollower(context: ReplicaContext, { primary, replicas, pace
     );
   }
 
-  function build(replica: Replica): Promise<void> {
-    return run([replica], 'build', (signal) =>
+  function build(group: readonly Replica[]): Promise<void> {
+    return run(group, 'build', (signal) =>
       builds(() =>
-        withFiles([replica], signal, ({ link }) => runBuild(context, link, replica, { pace: paceBuilds, signal })),
+        withFiles(group, signal, ({ link }) => runBuild(context, link, membersOf(group), { pace: paceBuilds, signal })),
       ),
     );
   }
@@ -96,19 +100,16 @@ export function startFollower(context: ReplicaContext, { primary, replicas, pace
     let hasEnded = false;
     await run(group, 'pass', async (signal) => {
       const work = (): Promise<void> =>
-        withFiles(group, signal, (opened) => {
-          const members = group.flatMap((replica) =>
-            replica.record ? [{ replica, record: replica.record, demand: replica.demand }] : [],
-          );
-          return runPass(context, opened, members, signal);
-        });
+        withFiles(group, signal, (opened) => runPass(context, opened, membersOf(group), signal));
       // A move's pod may be stopped and waiting.
       await (group.some(({ demand }) => demand) ? work() : passes(work));
       hasEnded = !signal.aborted;
     });
-    const hasBacklog = ({ record, files, work }: Replica): boolean =>
-      !!record && !work && !!files.draft?.backlog.length;
-    for (const replica of hasEnded ? group.filter(hasBacklog) : []) void build(replica);
+    const free = hasEnded ? group.filter(({ record, work }) => record && !work) : [];
+    // Whole replicas wait for one another's backlogs, and must not fall behind the log meanwhile.
+    const whole = free.filter(({ files }) => files.whole);
+    const others = free.filter(({ files }) => !files.whole).map((replica) => [replica]);
+    for (const members of [whole, ...others]) if (members.some(hasBacklog)) void build(members);
   }
 
   /** Idle groups that are nearly due go along, so that they come to share one poll. */

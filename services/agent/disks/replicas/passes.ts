@@ -3,14 +3,15 @@ import { randomUUID } from 'node:crypto';
 import type { CopyRecord } from '../copies/records.ts';
 import { PeerError, type PeerLink } from '../transfer/network/link.ts';
 import type { OpenLink } from '../transfer/network/peers.ts';
-import type { Pacer } from '../transfer/pass.ts';
 import { ageOf } from './clock.ts';
 import type { CapturedChanges, FetchOptions } from './draft.ts';
 import { askForChanges, confirm } from './primary-link.ts';
 import type { Demand, Replica, ReplicaContext } from './replica.ts';
+import { HOLD_MAX_MS } from './sources.ts';
 import type { WholeCopy } from './whole-copies.ts';
 
-const HOLD_MARGIN_MS = 1_000;
+/** How often a long pass or a build asks whether there is a newer capture. */
+export const CHECK_PERIOD_MS = 2_000;
 
 export interface Member {
   readonly replica: Replica;
@@ -39,22 +40,35 @@ export function noteCurrent({ wholeCopies }: ReplicaContext, replica: Replica, a
   replica.dueAtMs = performance.now() + Math.max(replica.intervalMs / 10, replica.intervalMs - ageOf(atMs));
 }
 
-/** Fetches each draft's changes. False if the primary has made another capture meanwhile. */
+/**
+ * Fetches each draft's changes. False if the primary has made another capture meanwhile. A long pass ends as soon as it
+ * finds that out, so that the next takes the new changes while the primary's log still has them exactly.
+ */
 async function fetchChanges(link: PeerLink, served: readonly Served[], signal: AbortSignal): Promise<boolean> {
   const leftBytes = (): number => served.reduce((sum, { replica }) => sum + (replica.files.draft?.leftBytes ?? 0), 0);
   const [startMs, totalBytes] = [performance.now(), leftBytes()];
-  // A replica that was too slow for one capture asks for the next to wait, once it can tell for how long.
-  const holdMs = (): number => {
-    const msPerByte = (performance.now() - startMs) / (totalBytes - leftBytes() || Infinity);
-    return served.some(({ replica }) => replica.wasOvertaken) ? leftBytes() * msPerByte + HOLD_MARGIN_MS : 0;
-  };
-  let isConfirmed = false;
+  const earlier = Math.max(...served.map(({ replica }) => replica.overtakenAtMsPerByte ?? 0));
+  const msPerByte = (): number =>
+    leftBytes() < totalBytes ? (performance.now() - startMs) / (totalBytes - leftBytes()) : earlier;
+  // A replica that was too slow for one capture asks for the next to wait.
+  const holdMs = (): number => (earlier > 0 ? leftBytes() * msPerByte() : 0);
+  const identities = () => served.map((each) => ({ ...identityOf(each), since: each.changes.version }));
+  let [isOvertaken, checkedAtMs] = [false, startMs];
+
+  async function shouldStop(): Promise<boolean> {
+    // A confirmation would end the hold.
+    const isHolding = earlier > 0 && holdMs() <= HOLD_MAX_MS;
+    if (isHolding || performance.now() - checkedAtMs < CHECK_PERIOD_MS) return false;
+    [isOvertaken, checkedAtMs] = [!(await confirm(link, identities())), performance.now()];
+    return isOvertaken;
+  }
+
   // The files are synced only after the confirmation, so that the primary's clone is not needed meanwhile.
   async function fetchFrom(index: number): Promise<void> {
     const member = served[index];
-    if (!member) {
-      const identities = served.map((each) => ({ ...identityOf(each), since: each.changes.version }));
-      isConfirmed = await confirm(link, identities);
+    if (!member || isOvertaken) {
+      isOvertaken ||= !(await confirm(link, identities()));
+      for (const { replica } of served) replica.overtakenAtMsPerByte = isOvertaken ? msPerByte() : undefined;
       return;
     }
     const { replica } = member;
@@ -65,11 +79,12 @@ async function fetchChanges(link: PeerLink, served: readonly Served[], signal: A
       bytesPerSecond: () => replica.cap?.bytesPerSecond ?? 0,
       pace: async (bytes) => replica.cap?.pace(bytes, signal),
       request: () => ({ replica: identityOf(member), holdMs: holdMs() }),
+      shouldStop,
     };
     await replica.onDisk(() => draft.fetch('pending', link, options, () => fetchFrom(index + 1)));
   }
   await fetchFrom(0);
-  return isConfirmed;
+  return !isOvertaken;
 }
 
 async function switchAll(context: ReplicaContext, served: readonly Served[], atMs: number, signal: AbortSignal) {
@@ -136,7 +151,7 @@ export async function runPass(
   const isSame = ({ replica: { files }, changes }: Served): boolean =>
     files.whole?.version === changes.version && files.whole.volumeBytes === changes.volumeBytes;
   const isConfirmed = await fetchChanges(link, served, signal);
-  for (const replica of replicas) [replica.wasIdle, replica.wasOvertaken] = [isIdle, !isConfirmed];
+  for (const replica of replicas) replica.wasIdle = isIdle;
   if (!isConfirmed) return;
   link.stream.destroy();
   if (!areLevel(replicas) || !served.every(isSame)) await switchAll(context, served, atMs, signal);
@@ -145,20 +160,4 @@ export async function runPass(
     demand?.resolve();
     if (replica.demand === demand) replica.demand = undefined;
   }
-}
-
-/** Works through one replica's backlog, under the node's cap. Call it with the replica's lock held. */
-export async function runBuild(
-  { rebuildBandwidth }: ReplicaContext,
-  link: PeerLink,
-  replica: Replica,
-  { pace, signal }: { pace: Pacer; signal: AbortSignal },
-): Promise<void> {
-  const options: FetchOptions = {
-    progress: () => replica.progress,
-    bytesPerSecond: () => Math.min(rebuildBandwidth || Infinity, replica.cap?.bytesPerSecond ?? Infinity),
-    pace: (bytes) => Promise.all([pace(bytes, signal), replica.cap?.pace(bytes, signal)]),
-    request: () => ({ replica: replica.identity(), isBulk: true }),
-  };
-  await replica.onDisk(async () => replica.files.draft?.fetch('backlog', link, options));
 }

@@ -52,8 +52,8 @@ export class Replica {
   dueAtMs = 0;
   /** Its last pass or poll found nothing new. */
   wasIdle = false;
-  /** A newer capture came before its last pass could end. */
-  wasOvertaken = false;
+  /** If a newer capture came before its last pass could end, how fast that pass went. */
+  overtakenAtMsPerByte: number | undefined;
   demand: Demand | undefined;
   progress: PassProgress = noProgress();
   readonly #context: ReplicaContext;

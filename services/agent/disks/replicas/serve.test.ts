@@ -14,7 +14,7 @@ import type { DiskContext } from '../context.ts';
 import { requestBlocks } from '../transfer/blocks/requests.ts';
 import type { ByteSpan } from '../transfer/blocks/spans.ts';
 import { PeerLink } from '../transfer/network/link.ts';
-import { noProgress } from '../transfer/pass.ts';
+import { noProgress, receiveChanges } from '../transfer/pass.ts';
 import { Draft } from './draft.ts';
 import { askForChanges, confirm, poll } from './primary-link.ts';
 import { savedLogsIn } from './saved-logs.ts';
@@ -162,6 +162,8 @@ test('a replica that is overtaken is told so, and is then sent only the scattere
 
   write(1);
   await slow.ask();
+  // As a long pass does, before it knows that it will end soon.
+  expect(await slow.confirm()).toBe(true);
   const askedAtMs = performance.now();
   expect(await slow.fetch(5_000)).toBe(101 * BLOCK_BYTES);
   expect(Math.max(...options.sources.of('db').holds.values())).toBeGreaterThan(askedAtMs + 5_000);
@@ -174,6 +176,12 @@ test('a replica that is overtaken is told so, and is then sent only the scattere
   await asking;
   await quick.fetch();
   expect([await quick.confirm(), quick.isEqual()]).toEqual([true, true]);
+});
+
+test('a list of changes is refused once it is too long', async () => {
+  const value = { spans: [{ offset: 0, length: 1 }], paths: ['file'], readOnly: [] };
+  const endless = { receive: async () => ({ value }) } as unknown as PeerLink;
+  await expect(receiveChanges(endless, 10)).rejects.toThrow('too many changes');
 });
 
 test('a volume whose lock is long held delays no poll, and a replica in the middle of a pass holds no lock', async () => {

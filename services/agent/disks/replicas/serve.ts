@@ -153,7 +153,11 @@ export async function serveReplicas(
     // The cap is shared, so one absurd request would put off every other node's builds.
     const bytes = bytesIn(request.spans);
     if (!(bytes >= 0 && bytes <= REQUEST_MAX_BYTES)) invalid('it asks for too much at once');
-    if (request.holdMs <= HOLD_MAX_MS) hold(request.holdMs);
+    // The replica's estimate may be short, and its confirmation ends the hold anyway.
+    if (request.holdMs > 0 && request.holdMs <= HOLD_MAX_MS) {
+      held.add(source);
+      hold(HOLD_MAX_MS);
+    }
     const sending = withReader(source.openReader(), (reader) => sendBlocks(link, reader, request));
     source.readers.set(link, sending);
     const pacing = request.isBulk && paceBulk(bytes);
