@@ -2,6 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { type Backup, BackupSchema } from '../../gen/berth/v1/backup_policy_pb.ts';
 import { type ListBackupsResponse, type StoredBackup, VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
 import { refuse } from '../../libs/basics/errors/berth-error.ts';
+import { shellQuote } from '../../libs/basics/text/shell-quote.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { formatAgo, NONE } from '../../libs/model/resources/cells.ts';
@@ -9,7 +10,7 @@ import { DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../libs/model/resources/metadata.ts';
 import { describeBytes, formatBytes } from '../../libs/model/resources/quantity.ts';
 import { isBackupOver } from '../../libs/model/volumes/backup-runs.ts';
-import { repositoryPath } from '../../libs/model/volumes/backups.ts';
+import { formatTag, repositoryPath } from '../../libs/model/volumes/backups.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { fetchObject, type NamespacedName } from '../objects/targets.ts';
 import { formatTable } from '../output/table.ts';
@@ -111,6 +112,18 @@ export function noteEarlierVolume(backups: readonly StoredBackup[]): void {
   console.error(`note: the claim had another volume, last backed up at ${time}; for its data, give --snapshot ${id}`);
 }
 
+/** Retention never removes these, since they may be all that is left of the claim's data. */
+function noteUnretained(backups: readonly StoredBackup[], repository: string): void {
+  for (const volume of new Set(backups.map((each) => each.volume))) {
+    const count = backups.filter((each) => each.volume === volume).length;
+    if (count === 1 || volume === backups.at(-1)?.volume || !/^[\w-]+$/.test(volume)) continue;
+    const forget = `restic -r ${shellQuote(repository)} forget --tag ${formatTag('volume', volume)} --group-by '' --keep-last 1 --prune`;
+    console.error(
+      `note: retention leaves ${count} backups of volume ${volume.slice(0, 8)}; to keep only its last: ${forget}`,
+    );
+  }
+}
+
 export async function showBackups(client: BerthClient, text: string, options: ListOptions): Promise<void> {
   const claim = parseClaim(text, options.namespace);
   const target = await chooseTarget(client, claim, { ...options, flag: '--from', to: options.from });
@@ -126,9 +139,10 @@ export async function showBackups(client: BerthClient, text: string, options: Li
       policy || NONE,
     ].map(printable),
   );
-  if (rows.length === 0)
-    console.error(`${node} finds no backups in ${target.to}/${repositoryPath(claim.namespace, claim.name)}.`);
+  const repository = `${target.to}/${repositoryPath(claim.namespace, claim.name)}`;
+  if (rows.length === 0) console.error(`${node} finds no backups in ${repository}.`);
   process.stdout.write(formatTable(['ID', 'TIME', 'TAKEN', 'SIZE', 'MODE', 'VOLUME', 'POLICY'], rows));
   noteEarlierVolume(backups);
+  noteUnretained(backups, repository);
   if (damage) refuse(printable(damage));
 }
