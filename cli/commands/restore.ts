@@ -9,7 +9,9 @@ import { homeOf } from '../../libs/basics/process/home.ts';
 import { createLogger } from '../../libs/basics/process/logger.ts';
 import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import { switchSetting, textSetting } from '../../libs/basics/process/settings.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
+import { someOf } from '../../libs/transport/service/doctor-findings.ts';
 import { UP_LOCK } from '../../server/lifecycle/shutdown.ts';
 import { describeBackup } from '../../server/restore/verify.ts';
 import { checkClosed } from '../../server/settings.ts';
@@ -37,6 +39,7 @@ interface Options extends SourceFlags {
   readonly volumes?: boolean;
   readonly yes?: boolean;
   readonly release?: boolean;
+  readonly resumeBackups?: boolean;
   readonly force?: boolean;
   readonly output?: string;
 }
@@ -78,12 +81,29 @@ function printReport(report: DescribeRestoreResponse, output: string | undefined
   else process.stdout.write(formatTable(['KIND', 'NAME', 'NODE', releaseTime ? 'OUTCOME' : 'ON RELEASE'], rows));
 }
 
-function reportAndRelease({ release, force, output }: Options): Promise<void> {
+function warnOfHeld(targets: readonly string[]): void {
+  if (targets.length === 0) return;
+  console.error(
+    `warning: NO BACKUPS ARE MADE to ${someOf(targets.map(printable))}, which the cluster that was backed up may still use.\n` +
+      'If this cluster replaces that one, run "berth restore --resume-backups". In a drill, do not.',
+  );
+}
+
+function reportAndRelease({ status, release, resumeBackups, force, output }: Options): Promise<void> {
   return withService(BackupService, async (backups) => {
-    printReport(await backups.describeRestore({}), output);
-    if (!release) return;
-    await backups.releaseRestore({ force });
-    console.error('Released.');
+    // Before the release, so that no Backup fails on the hold.
+    if (resumeBackups) {
+      await backups.resumeBackups({});
+      console.error('Backups are resumed.');
+    }
+    if (!status && !release) return;
+    const report = await backups.describeRestore({});
+    printReport(report, output);
+    if (release) {
+      await backups.releaseRestore({ force });
+      console.error('Released.');
+    }
+    warnOfHeld(report.heldTargets);
   });
 }
 
@@ -102,19 +122,23 @@ export function register(program: Command): void {
     .option('--min-epoch <n>', "when --status asks for it, because this machine's clock is behind", epochOption)
     .option('--status', 'show what the nodes have that the backup had not, and what a release does to it')
     .option('--release', 'show the same, and end the pause')
+    .option('--resume-backups', 'your word that this cluster replaces the old one: lets it write to its backup targets')
     .option('--nodes-are-gone', 'your word that the nodes not heard from since the restore are lost: deletes them')
     .option('--volumes', 'preview giving each claim whose data is lost its newest backup')
     .option('--yes', 'with --volumes: really do it')
     .option('--force', 'release although some nodes have not reported')
     .addOption(formatOption('in place of a table'))
     .action((from: string | undefined, options: Options) => {
-      const { status, nodesAreGone, volumes, release, yes = false } = options;
-      if ([from !== undefined, status, nodesAreGone, volumes, release].filter(Boolean).length !== 1) {
-        command.error('error: give one of a backup, --status, --nodes-are-gone, --volumes or --release');
+      const { status, nodesAreGone, volumes, release, resumeBackups, yes = false } = options;
+      if ([from !== undefined, status, nodesAreGone, volumes, release || resumeBackups].filter(Boolean).length !== 1) {
+        command.error(
+          'error: give one of a backup, --status, --nodes-are-gone, --volumes, --release or --resume-backups',
+        );
       }
       if (yes && !volumes) command.error('error: --yes goes with --volumes');
       if (options.snapshot !== undefined && from === undefined) command.error('error: --snapshot goes with a backup');
-      if (options.output && (nodesAreGone || volumes)) command.error('error: --output goes with --status or --release');
+      if (options.output && (nodesAreGone || volumes || (resumeBackups && !release)))
+        command.error('error: --output goes with --status or --release');
       if (options.force && !options.release)
         command.error('error: --force goes with --release; a file takes --replace');
       if (nodesAreGone) return withClient(deleteGoneNodes);
@@ -128,6 +152,6 @@ export function register(program: Command): void {
     'berth restore s3:https://s3.example.com/backups --passphrase-file ~/passphrase',
     'berth restore --status',
     'berth restore --volumes',
-    'berth restore --release',
+    'berth restore --release --resume-backups',
   );
 }

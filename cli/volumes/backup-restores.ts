@@ -7,6 +7,7 @@ import { invalid, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { formatBytes, parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { NOT_RESTORED, RESTORE_SECRET_TYPE, repositoryPath } from '../../libs/model/volumes/backups.ts';
 import { requestedBytes } from '../../libs/model/volumes/claims.ts';
@@ -44,6 +45,8 @@ interface RestoreChoice {
   readonly snapshot?: string;
   /** The node that reads the repository. */
   readonly node?: string;
+  /** api makes the claim, so it may name a policy even in a tenant's namespace. */
+  readonly isReplacement?: boolean;
 }
 
 /** Finds a claim's backup, so that a wrong passphrase or name fails before anything is changed. */
@@ -51,10 +54,11 @@ export async function prepareRestore(
   client: BerthClient,
   original: NamespacedName,
   target: ChosenTarget,
-  { namespace, snapshot = '', node }: RestoreChoice,
+  { namespace, snapshot = '', node, isReplacement }: RestoreChoice,
 ): Promise<PreparedRestore> {
   const isAtHand = target.secretName !== undefined && target.namespace === namespace;
-  if (!isAtHand && (await isAnothers(client, namespace))) {
+  const policy = !isAtHand && isReplacement && target.policy ? keyOf(metaOf(target.policy)) : '';
+  if (!isAtHand && !policy && (await isAnothers(client, namespace))) {
     refuse(`the tenant of ${namespace} could read these credentials; restore into another namespace, or use --secret`);
   }
   const { backups, damage } = await fetchBackups(client, original, target, node);
@@ -64,13 +68,13 @@ export async function prepareRestore(
   const repository = `${target.to}/${repositoryPath(original.namespace, original.name)}`;
   const backup = matching.at(-1) ?? refuse(`there is no backup ${snapshot && `${snapshot} `}in ${repository}`);
   if (snapshot === '') noteEarlierVolume(backups);
+  const chosen = { namespace: original.namespace, claim: original.name, snapshot: backup.id };
+  if (policy) return { backup, source: create(BackupSourceSchema, { ...chosen, policy }) };
   const stored = { namespace: target.namespace, name: target.secretName ?? '' };
   const data = isAtHand ? undefined : (target.data ?? (await fetchObject(client, kinds.Secret, stored)).data);
   const source = create(BackupSourceSchema, {
     target: { to: target.to, secretName: isAtHand ? target.secretName : uniqueName(`restore-${original.name}`) },
-    namespace: original.namespace,
-    claim: original.name,
-    snapshot: backup.id,
+    ...chosen,
   });
   return { backup, source, data };
 }
@@ -135,7 +139,7 @@ export async function replaceFromBackup(
 ): Promise<ReplaceVolumeResponse> {
   const { namespace, nodeIsGone } = options;
   const claim = await fetchObject(client, kinds.PersistentVolumeClaim, { namespace, name });
-  const prepared = await prepareByFlags(client, { namespace, name }, options);
+  const prepared = await prepareByFlags(client, { namespace, name }, { ...options, isReplacement: true });
   const { backup, source: fromBackup } = prepared;
   if (backup.volumeMode !== claim.spec?.volumeMode) refuse(`the backup needs the volumeMode ${backup.volumeMode}`);
   checkSize(backup, requestedBytes(claim.spec));

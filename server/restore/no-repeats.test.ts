@@ -7,7 +7,7 @@ import { CronJobSchema } from '../../gen/berth/v1/workload_pb.ts';
 import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { planCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
-import { withoutRepeats } from './no-repeats.ts';
+import { targetWrittenBy, withoutRepeats } from './no-repeats.ts';
 
 const at = (time: string): string => `2020-01-01T${time}:00.000Z`;
 
@@ -45,4 +45,14 @@ test("a restored Backup of claims that was under way has failed, and the control
   expect(phaseOf({}, 'Sending')).toBe('Failed');
   expect(phaseOf({}, 'Succeeded')).toBe('Succeeded');
   expect(phaseOf({ controlPlane: {} }, 'Sending')).toBe('Sending');
+});
+
+test('the targets of policies and of the Backups that go on are the ones to hold', () => {
+  function targetOf({ schema, collection }, spec: object, status?: object): string | undefined {
+    const value = toBinary(schema, { spec: { target: { to: '/backups' }, ...spec }, status });
+    return targetWrittenBy(withoutRepeats(create(BackupEntrySchema, { collection, value })));
+  }
+  expect(targetOf(kinds.BackupPolicy, { suspend: true })).toBe('/backups');
+  expect(targetOf(kinds.Backup, { controlPlane: {} })).toBe('/backups');
+  expect(targetOf(kinds.Backup, { controlPlane: {} }, { phase: 'Succeeded' })).toBeUndefined();
 });

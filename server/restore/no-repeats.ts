@@ -1,6 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import type { BackupEntry } from '../../gen/berth/internal/v1/backup_pb.ts';
-import { BackupSchema, BackupStatusSchema } from '../../gen/berth/v1/backup_policy_pb.ts';
+import { BackupPolicySchema, BackupSchema, BackupStatusSchema } from '../../gen/berth/v1/backup_policy_pb.ts';
 import { OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { PersistentVolumeSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { CronJobSchema, CronJobStatusSchema } from '../../gen/berth/v1/workload_pb.ts';
@@ -50,6 +50,13 @@ function alreadyMade(value: Uint8Array): Uint8Array {
   const startsEmpty = !spec?.origin && !spec?.fromBackup && !spec?.podVolume;
   if (status?.phase !== 'Bound' || status.provisioned || status.data || !startsEmpty) return value;
   return toBinary(PersistentVolumeSchema, { ...volume, spec, status: { ...status, provisioned: true } });
+}
+
+/** The backup target that this object would have the restored cluster write to, unasked. */
+export function targetWrittenBy({ collection, value }: BackupEntry): string | undefined {
+  if (collection === kinds.BackupPolicy.collection) return fromBinary(BackupPolicySchema, value).spec?.target?.to;
+  const backup = collection === kinds.Backup.collection ? fromBinary(BackupSchema, value) : undefined;
+  return backup && !isBackupOver(backup) ? backup.spec?.target?.to : undefined;
 }
 
 /** Keeps work that was due at the backup from being done again, since it may have been done after the backup. */

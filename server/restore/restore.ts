@@ -14,7 +14,7 @@ import { openBackend } from '../../services/storage/backends/open.ts';
 import { beginRestore, type RestoreWriter } from '../../services/storage/backup/restore.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
 import type { BackupSource } from './backup-source.ts';
-import { withoutRepeats } from './no-repeats.ts';
+import { targetWrittenBy, withoutRepeats } from './no-repeats.ts';
 import { type BackupSummary, verifyBackup } from './verify.ts';
 
 interface RestoreOptions {
@@ -40,12 +40,14 @@ async function foreignFiles(home: string, keysFile: string, keys: ClusterKeys, c
   ];
 }
 
+/** Resolves to the backup targets that the records name. */
 async function copyRecords(
   records: AsyncIterable<BackupRecord['kind']>,
   store: RestoreWriter,
   slugs: BlobStore,
   home: string,
-) {
+): Promise<string[]> {
+  const targets = new Set<string>();
   const source = records[Symbol.asyncIterator]();
   let next = await source.next();
 
@@ -56,7 +58,12 @@ async function copyRecords(
   while (!next.done) {
     const record = next.value;
     next = await source.next();
-    if (record.case === 'entry') await store.add(withoutRepeats(record.value));
+    if (record.case === 'entry') {
+      const entry = withoutRepeats(record.value);
+      const target = targetWrittenBy(entry);
+      if (target) targets.add(target);
+      await store.add(entry);
+    }
     if (record.case !== 'slug') continue;
     if (!isContentKey(record.value)) throw damaged(`${JSON.stringify(record.value)} is no name for a slug`);
     await withSpooled(home, content(), async ({ file, digest }) => {
@@ -64,6 +71,7 @@ async function copyRecords(
       if (digest === digestIn(record.value)) await slugs.put(record.value, file);
     });
   }
+  return [...targets].sort();
 }
 
 /** Verifies the whole file before it writes. If it is interrupted, no Berth opens the store until it is rerun. */
@@ -81,13 +89,13 @@ export async function restoreBackup(options: RestoreOptions): Promise<BackupSumm
   const backend = await openBackend(options.store, { home, keys, log });
   try {
     const store = await beginRestore(backend, { keys, backup: header, replace, minEpoch });
-    await copyRecords(readBackup(source.open()), store, slugs, home);
+    const targets = await copyRecords(readBackup(source.open()), store, slugs, home);
     // Another store may be encrypted with those keys, so they are not destroyed.
     for (const path of foreign) await rename(path, `${path}.replaced-${Date.now()}`);
     if (foreign.length > 0) await rm(homeFiles.adminToken(home), { force: true });
     for (const path of foreign) await syncPath(dirname(path));
     if (!(await readIfPresent(keysFile))) await writePrivateFile(keysFile, `${header.keys}\n`);
-    await store.finish();
+    await store.finish(targets);
   } finally {
     await backend.close();
   }

@@ -1,6 +1,12 @@
-import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { execFile } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
+import { type AddressInfo, connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { pipeline } from 'node:stream';
+import { createServer } from 'node:tls';
+import { promisify } from 'node:util';
 import { AwsClient } from 'aws4fetch';
 import { vi } from 'vitest';
 import { freePort } from './ports.ts';
@@ -14,6 +20,25 @@ export interface S3Server {
   /** Signs with S3_KEYS. */
   readonly client: AwsClient;
   close(): Promise<void>;
+}
+
+/** The same bucket over HTTPS, with a certificate from a CA of its own. The files go in `folder`. */
+export async function serveOverTls({ url }: S3Server, folder: string) {
+  const { hostname, port, pathname } = new URL(url);
+  const request = 'openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256';
+  const script = `${request} -subj /CN=ca -keyout ca.key -out ca.crt
+    ${request} -subj /CN=s3 -keyout s3.key -out s3.crt -CA ca.crt -CAkey ca.key -addext subjectAltName=IP:${hostname}`;
+  await promisify(execFile)('sh', ['-ec', script], { cwd: folder });
+  const [key, cert] = await Promise.all(['s3.key', 's3.crt'].map((name) => readFile(join(folder, name))));
+  const server = createServer({ key, cert }, (client) =>
+    pipeline(client, connect(Number(port), hostname), client, () => {}),
+  );
+  await once(server.listen(0, hostname), 'listening');
+  return {
+    url: `https://${hostname}:${(server.address() as AddressInfo).port}${pathname}`,
+    caFile: join(folder, 'ca.crt'),
+    close: () => void server.close(),
+  };
 }
 
 /** SeaweedFS with one bucket. A suite gets it with `install_conda weed seaweedfs seaweedfs`. */

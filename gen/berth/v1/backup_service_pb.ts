@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/backup_service.proto.
  */
 export const file_berth_v1_backup_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC92MS9iYWNrdXBfc2VydmljZS5wcm90bxIIYmVydGgudjEiLAoTQ3JlYXRlQmFja3VwUmVxdWVzdBIVCg13aXRob3V0X3NsdWdzGAEgASgIIiQKFENyZWF0ZUJhY2t1cFJlc3BvbnNlEgwKBGRhdGEYASABKAwiGAoWRGVzY3JpYmVSZXN0b3JlUmVxdWVzdCKxAQoXRGVzY3JpYmVSZXN0b3JlUmVzcG9uc2USEwoLYmFja3VwX3RpbWUYASABKAkSFAoMcmVzdG9yZV90aW1lGAIgASgJEhQKDHJlbGVhc2VfdGltZRgDIAEoCRIpCgdhd2FpdGVkGAQgAygLMhguYmVydGgudjEuUmVzdG9yZUZpbmRpbmcSKgoIZmluZGluZ3MYBSADKAsyGC5iZXJ0aC52MS5SZXN0b3JlRmluZGluZyJeCg5SZXN0b3JlRmluZGluZxIMCgRraW5kGAEgASgJEhEKCW5hbWVzcGFjZRgCIAEoCRIMCgRuYW1lGAMgASgJEgwKBG5vZGUYBCABKAkSDwoHb3V0Y29tZRgFIAEoCSIoChVSZXN0b3JlVm9sdW1lc1JlcXVlc3QSDwoHZHJ5X3J1bhgBIAEoCCKEAQoWUmVzdG9yZVZvbHVtZXNSZXNwb25zZRINCgVjbGFpbRgBIAEoCRIMCgRsb3NzGAIgASgJEiYKBmJhY2t1cBgDIAEoCzIWLmJlcnRoLnYxLkJhY2t1cFNvdXJjZRITCgtiYWNrdXBfdGltZRgEIAEoCRIQCghvYnN0YWNsZRgFIAEoCSImChVSZWxlYXNlUmVzdG9yZVJlcXVlc3QSDQoFZm9yY2UYASABKAgiGAoWUmVsZWFzZVJlc3RvcmVSZXNwb25zZTLkAgoNQmFja3VwU2VydmljZRJPCgxDcmVhdGVCYWNrdXASHS5iZXJ0aC52MS5DcmVhdGVCYWNrdXBSZXF1ZXN0Gh4uYmVydGgudjEuQ3JlYXRlQmFja3VwUmVzcG9uc2UwARJWCg9EZXNjcmliZVJlc3RvcmUSIC5iZXJ0aC52MS5EZXNjcmliZVJlc3RvcmVSZXF1ZXN0GiEuYmVydGgudjEuRGVzY3JpYmVSZXN0b3JlUmVzcG9uc2USVQoOUmVzdG9yZVZvbHVtZXMSHy5iZXJ0aC52MS5SZXN0b3JlVm9sdW1lc1JlcXVlc3QaIC5iZXJ0aC52MS5SZXN0b3JlVm9sdW1lc1Jlc3BvbnNlMAESUwoOUmVsZWFzZVJlc3RvcmUSHy5iZXJ0aC52MS5SZWxlYXNlUmVzdG9yZVJlcXVlc3QaIC5iZXJ0aC52MS5SZWxlYXNlUmVzdG9yZVJlc3BvbnNlYgZwcm90bzM", [file_berth_v1_backup_target]);
+  fileDesc("Ch1iZXJ0aC92MS9iYWNrdXBfc2VydmljZS5wcm90bxIIYmVydGgudjEiLAoTQ3JlYXRlQmFja3VwUmVxdWVzdBIVCg13aXRob3V0X3NsdWdzGAEgASgIIiQKFENyZWF0ZUJhY2t1cFJlc3BvbnNlEgwKBGRhdGEYASABKAwiGAoWRGVzY3JpYmVSZXN0b3JlUmVxdWVzdCLHAQoXRGVzY3JpYmVSZXN0b3JlUmVzcG9uc2USEwoLYmFja3VwX3RpbWUYASABKAkSFAoMcmVzdG9yZV90aW1lGAIgASgJEhQKDHJlbGVhc2VfdGltZRgDIAEoCRIpCgdhd2FpdGVkGAQgAygLMhguYmVydGgudjEuUmVzdG9yZUZpbmRpbmcSKgoIZmluZGluZ3MYBSADKAsyGC5iZXJ0aC52MS5SZXN0b3JlRmluZGluZxIUCgxoZWxkX3RhcmdldHMYBiADKAkiXgoOUmVzdG9yZUZpbmRpbmcSDAoEa2luZBgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSDAoEbmFtZRgDIAEoCRIMCgRub2RlGAQgASgJEg8KB291dGNvbWUYBSABKAkiKAoVUmVzdG9yZVZvbHVtZXNSZXF1ZXN0Eg8KB2RyeV9ydW4YASABKAgihAEKFlJlc3RvcmVWb2x1bWVzUmVzcG9uc2USDQoFY2xhaW0YASABKAkSDAoEbG9zcxgCIAEoCRImCgZiYWNrdXAYAyABKAsyFi5iZXJ0aC52MS5CYWNrdXBTb3VyY2USEwoLYmFja3VwX3RpbWUYBCABKAkSEAoIb2JzdGFjbGUYBSABKAkiJgoVUmVsZWFzZVJlc3RvcmVSZXF1ZXN0Eg0KBWZvcmNlGAEgASgIIhgKFlJlbGVhc2VSZXN0b3JlUmVzcG9uc2UiFgoUUmVzdW1lQmFja3Vwc1JlcXVlc3QiFwoVUmVzdW1lQmFja3Vwc1Jlc3BvbnNlMrYDCg1CYWNrdXBTZXJ2aWNlEk8KDENyZWF0ZUJhY2t1cBIdLmJlcnRoLnYxLkNyZWF0ZUJhY2t1cFJlcXVlc3QaHi5iZXJ0aC52MS5DcmVhdGVCYWNrdXBSZXNwb25zZTABElYKD0Rlc2NyaWJlUmVzdG9yZRIgLmJlcnRoLnYxLkRlc2NyaWJlUmVzdG9yZVJlcXVlc3QaIS5iZXJ0aC52MS5EZXNjcmliZVJlc3RvcmVSZXNwb25zZRJVCg5SZXN0b3JlVm9sdW1lcxIfLmJlcnRoLnYxLlJlc3RvcmVWb2x1bWVzUmVxdWVzdBogLmJlcnRoLnYxLlJlc3RvcmVWb2x1bWVzUmVzcG9uc2UwARJTCg5SZWxlYXNlUmVzdG9yZRIfLmJlcnRoLnYxLlJlbGVhc2VSZXN0b3JlUmVxdWVzdBogLmJlcnRoLnYxLlJlbGVhc2VSZXN0b3JlUmVzcG9uc2USUAoNUmVzdW1lQmFja3VwcxIeLmJlcnRoLnYxLlJlc3VtZUJhY2t1cHNSZXF1ZXN0Gh8uYmVydGgudjEuUmVzdW1lQmFja3Vwc1Jlc3BvbnNlYgZwcm90bzM", [file_berth_v1_backup_target]);
 
 /**
  * @generated from message berth.v1.CreateBackupRequest
@@ -93,6 +93,13 @@ export type DescribeRestoreResponse = Message<"berth.v1.DescribeRestoreResponse"
    * @generated from field: repeated berth.v1.RestoreFinding findings = 5;
    */
   findings: RestoreFinding[];
+
+  /**
+   * The backup targets that nothing is written to until ResumeBackups.
+   *
+   * @generated from field: repeated string held_targets = 6;
+   */
+  heldTargets: string[];
 };
 
 /**
@@ -238,6 +245,32 @@ export const ReleaseRestoreResponseSchema: GenMessage<ReleaseRestoreResponse> = 
   messageDesc(file_berth_v1_backup_service, 8);
 
 /**
+ * @generated from message berth.v1.ResumeBackupsRequest
+ */
+export type ResumeBackupsRequest = Message<"berth.v1.ResumeBackupsRequest"> & {
+};
+
+/**
+ * Describes the message berth.v1.ResumeBackupsRequest.
+ * Use `create(ResumeBackupsRequestSchema)` to create a new message.
+ */
+export const ResumeBackupsRequestSchema: GenMessage<ResumeBackupsRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_service, 9);
+
+/**
+ * @generated from message berth.v1.ResumeBackupsResponse
+ */
+export type ResumeBackupsResponse = Message<"berth.v1.ResumeBackupsResponse"> & {
+};
+
+/**
+ * Describes the message berth.v1.ResumeBackupsResponse.
+ * Use `create(ResumeBackupsResponseSchema)` to create a new message.
+ */
+export const ResumeBackupsResponseSchema: GenMessage<ResumeBackupsResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_backup_service, 10);
+
+/**
  * For administrators. A backup is restored with `berth restore`, while no Berth runs on the store.
  *
  * @generated from service berth.v1.BackupService
@@ -283,6 +316,16 @@ export const BackupService: GenService<{
     methodKind: "unary";
     input: typeof ReleaseRestoreRequestSchema;
     output: typeof ReleaseRestoreResponseSchema;
+  },
+  /**
+   * The operator's word that the cluster that was backed up is gone, so this one may write to its backup targets.
+   *
+   * @generated from rpc berth.v1.BackupService.ResumeBackups
+   */
+  resumeBackups: {
+    methodKind: "unary";
+    input: typeof ResumeBackupsRequestSchema;
+    output: typeof ResumeBackupsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_v1_backup_service, 0);

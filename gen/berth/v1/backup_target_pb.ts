@@ -72,8 +72,8 @@ export type BackupSource = Message<"berth.v1.BackupSource"> & {
   snapshot: string;
 
   /**
-   * The "namespace/name" of a BackupPolicy that has this target and reaches the new claim's namespace, which must be
-   * `namespace`. The Secret is then the policy's, and is never copied there.
+   * In place of `target`: the "namespace/name" of a BackupPolicy that reaches the new claim's namespace, which must be
+   * `namespace`. Its target and its Secret are used, and neither is shown there. Tenants cannot set it.
    *
    * @generated from field: string policy = 5;
    */

@@ -459,7 +459,7 @@ export type ListBackupsRequest = Message<"berth.v1.ListBackupsRequest"> & {
   namespace: string;
 
   /**
-   * Its `snapshot` is not read.
+   * Its `snapshot` and `policy` are not read.
    *
    * @generated from field: berth.v1.BackupSource source = 2;
    */

@@ -11,8 +11,11 @@ import {
   type Location,
   parseLocation,
 } from '../../transport/restic/location.ts';
+import { NOT_FOR_TENANTS } from './confinement.ts';
 import { checkName, nameForms } from './names.ts';
 import { isPresent } from './values.ts';
+
+const POLICY_KEY = /^[a-z0-9-]{1,63}\/[a-z0-9.-]{1,63}$/;
 
 /** The text in the form that restic takes, or as it was if it is refused. */
 export function admitLocation(to: string, field: Field): string {
@@ -33,7 +36,9 @@ export function admitBackupTarget(target: BackupTarget | undefined, field: Field
 }
 
 export function admitBackupSource(source: BackupSource, field: Field): void {
-  admitBackupTarget(source.target, field.at('target'));
+  if (source.policy === '') admitBackupTarget(source.target, field.at('target'));
+  else if (source.target) field.at('target').refuse('cannot be combined with policy, whose target is used');
+  else if (!POLICY_KEY.test(source.policy)) field.at('policy').refuse("must be a BackupPolicy's NAMESPACE/NAME");
   checkName(source.namespace, field.at('namespace'), nameForms.label);
   checkName(source.claim, field.at('claim'), nameForms.subdomain);
   if (!/^([0-9a-f]{8,64})?$/.test(source.snapshot)) {
@@ -69,6 +74,8 @@ export function confineBackupSource(
 ): void {
   if (source === undefined) return;
   confineBackupTarget(source.target, field.at('target'), plan);
+  // Its repositories may hold the data of the namespace's earlier owner.
+  if (source.policy) field.at('policy').refuse(NOT_FOR_TENANTS);
   if (source.namespace !== namespace) {
     field.at('namespace').refuse(`must be ${namespace}: a tenant can read only the backups of the same namespace`);
   }

@@ -64,6 +64,11 @@ export class RepositoryError extends BerthError {
   }
 }
 
+/** For readers who may not learn where the repository is. restic's and a server's own words could tell them. */
+export function summaryOf({ fault }: RepositoryError): string {
+  return FAULTS[fault].summary.replace('@', 'the repository');
+}
+
 /** As restic's `--repo` takes it. */
 export function nameOf({ target, path }: Access): string {
   return formatLocation(locationBelow(target, path));

@@ -35,6 +35,14 @@ export async function readRestore(store: Store): Promise<Restore | undefined> {
 
 export const isHeld = (restore: Restore | undefined): boolean => restore?.releaseTime === '';
 
+/** Tenants read this, so it does not name the target. */
+export const TARGET_HELD =
+  'its target is held since the restore; if this cluster replaces the one that was backed up, run "berth restore --resume-backups"';
+
+/** True while nothing may be written to this backup target. */
+export const isTargetHeld = (restore: Restore | undefined, to = ''): boolean =>
+  restore?.heldTargets.includes(to) ?? false;
+
 /** Pauses a service's work from a restore until its release. A restore ends every term, so no leader can miss one. */
 export interface RestoreHold {
   /** Calls `begin` now, or once the restore is released and `caches` show all that was stored meanwhile. */

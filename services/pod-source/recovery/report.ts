@@ -108,7 +108,7 @@ export async function describeRestore(
   context: PodSourceContext,
   { restore, reported }: { restore: Restore; reported: ReadonlySet<string> },
 ): Promise<MessageInitShape<typeof DescribeRestoreResponseSchema>> {
-  const { backupTime, restoreTime, releaseTime } = restore;
+  const { backupTime, restoreTime, releaseTime, heldTargets } = restore;
   const awaited = awaitedNodes(context, reported);
-  return { backupTime, restoreTime, releaseTime, awaited, findings: await findings(context, restore) };
+  return { backupTime, restoreTime, releaseTime, heldTargets, awaited, findings: await findings(context, restore) };
 }

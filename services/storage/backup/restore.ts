@@ -30,7 +30,7 @@ export interface StoreRestoreOptions {
 /** A store that is being filled. Until `finish`, no Berth will open it. */
 export interface RestoreWriter {
   add(entry: BackupEntry): Promise<void>;
-  finish(): Promise<void>;
+  finish(heldTargets?: string[]): Promise<void>;
 }
 
 async function refuseIfInUse(backend: Backend, { holder, beat }: Head): Promise<void> {
@@ -77,10 +77,10 @@ export async function beginRestore(backend: Backend, options: StoreRestoreOption
       const path = backendKey(entry.collection, entry.key);
       await batcher.add(path, envelopes.pack(path, entry));
     },
-    async finish() {
+    async finish(heldTargets = []) {
       await batcher.flush();
       const times = { backupTime: backup.time, restoreTime: timestamp() };
-      const value = toBinary(RestoreSchema, { ...times, backupRevision: backup.revision, epochStart });
+      const value = toBinary(RestoreSchema, { ...times, backupRevision: backup.revision, epochStart, heldTargets });
       const path = backendKey(LAST_RESTORE.collection, LAST_RESTORE.key);
       await commit(new Map([[path, envelopes.pack(path, { revision: epochStart, value, labels: {} })]]), false);
     },

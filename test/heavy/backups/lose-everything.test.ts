@@ -6,13 +6,14 @@ import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { VolumeService } from '../../../gen/berth/v1/volume_service_pb.ts';
 import { type BerthClient, connect } from '../../../libs/client/berth/client.ts';
+import { backupPolicyHealth } from '../../../libs/model/health/backup-health.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { serverSaying } from '../../support/apps.ts';
 import { runBerth } from '../../support/cluster.ts';
 import { environmentFor } from '../../support/deployments.ts';
 import { shell } from '../../support/pods.ts';
-import { S3_KEYS, type S3Server, startS3 } from '../../support/s3.ts';
+import { S3_KEYS, type S3Server, serveOverTls, startS3 } from '../../support/s3.ts';
 import { setManifest } from '../../support/volumes.ts';
 import { createNetwork, type Machine, type Network, notIsolated, succeed } from '../fleet/machines.ts';
 
@@ -29,8 +30,10 @@ const secret = (name: string, stringData: object) => ({
 describe.skipIf(notIsolated)('every machine is lost', () => {
   let network: Network;
   let s3: S3Server;
+  let https: Awaited<ReturnType<typeof serveOverTls>>;
   let client: BerthClient;
   let server: Machine;
+  let originals: string[];
   let [folder, to, passphraseFile] = ['', '', ''];
 
   const berth = (...args: string[]) => succeed(server.berth(args));
@@ -43,6 +46,9 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
     (await createClient(VolumeService, client.channel).listCopies({})).volumes
       .find(({ claim }) => claim === 'default/data-db-0')
       ?.replicas.map(({ state }) => state);
+  const policy = () => client.get(kinds.BackupPolicy, 'nightly', 'ops');
+  const backupsInBucket = async () =>
+    (await (await s3.client.fetch(`${s3.url}?list-type=2`)).text()).match(/[^>]*\/snapshots\/\w+/g);
   const answerOfApp = async () => JSON.parse(await server.fetch('shop.example'));
 
   async function addMachine(name: string): Promise<Machine> {
@@ -60,11 +66,13 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
   beforeAll(async () => {
     [network, folder] = await Promise.all([createNetwork(19), mkdtemp(join(tmpdir(), 'berth-operator-'))]);
     s3 = await startS3('backups', '10.78.19.1');
-    [to, passphraseFile] = [`s3:${s3.url}/prod`, join(folder, 'passphrase')];
+    https = await serveOverTls(s3, folder);
+    [to, passphraseFile] = [`s3:${https.url}/prod`, join(folder, 'passphrase')];
     await writeFile(passphraseFile, `${PASSPHRASE}\n`);
   });
   afterAll(async () => {
     client?.close();
+    https?.close();
     await Promise.all([network?.close(), s3?.close()]);
     await rm(folder, { recursive: true, force: true });
   });
@@ -81,7 +89,7 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
     const noting = shell(`echo "$HOSTNAME:$(cat data/rows)" >> ${folder}/starts; trap exit TERM; sleep 600 & wait`);
     await apply(
       { apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'ops' } },
-      secret('bucket', { passphrase: 'for the volumes', ...S3_KEYS }),
+      secret('bucket', { passphrase: 'for the volumes', ...S3_KEYS, 'ca.crt': await readFile(https.caFile, 'utf8') }),
       secret('control-plane', { passphrase: PASSPHRASE }),
       {
         apiVersion: 'storage.k8s.io/v1',
@@ -103,9 +111,7 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
     const picks = { selector: { matchLabels: { app: 'db' } }, namespaceSelector: {} };
     const spec = { ...picks, schedule: '0 0 29 2 *', target, controlPlane: { secretName: 'control-plane' } };
     await apply({ ...ours, kind: 'BackupPolicy', spec });
-    await expect
-      .poll(async () => (await client.get(kinds.BackupPolicy, 'nightly', 'ops'))?.status?.lastBackupTime)
-      .toBeTruthy();
+    await expect.poll(async () => (await policy())?.status?.lastBackupTime).toBeTruthy();
 
     // The control plane's backup knows nothing of this one.
     await berth('exec', 'db-0', '--', 'sh', '-c', 'echo newest > data/rows; sync data/rows');
@@ -120,27 +126,35 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
       await rm(machine.home, { recursive: true });
     }
     await rm(join(folder, 'starts'));
+    originals = await backupsInBucket();
   });
 
-  test('restic alone fetches a file that Berth takes, and a wrong passphrase or no keys restore nothing', async () => {
+  test('restic alone fetches a file that Berth takes, and the bucket restores only with its keys, its CA and the passphrase', async () => {
     const file = join(folder, 'berth.backup');
     const env = { PATH: process.env.PATH, ...S3_KEYS };
-    const dump = ['--no-cache', '-r', `${to}/_control-plane`, '-p', passphraseFile, 'dump', 'latest', '/berth.backup'];
+    const flags = ['--no-cache', '--cacert', https.caFile, '-r', `${to}/_control-plane`, '-p', passphraseFile];
+    const dump = [...flags, 'dump', 'latest', '/berth.backup'];
     await writeFile(file, (await promisify(execFile)('restic', dump, { env, encoding: 'buffer' })).stdout);
-    const restore = (from: string, variables = {}) =>
-      runBerth(environmentFor(join(folder, 'home'), variables), ['restore', from]);
+    const restore = (from: string, variables = {}, ...more: string[]) =>
+      runBerth(environmentFor(join(folder, 'home'), variables), ['restore', from, ...more]);
     const noKeys = { AWS_ACCESS_KEY_ID: '', AWS_SECRET_ACCESS_KEY: '' };
     expect((await restore(to, { ...noKeys, BERTH_PASSPHRASE: PASSPHRASE })).stderr).toContain("give the bucket's keys");
-    expect((await restore(to, { ...S3_KEYS, BERTH_PASSPHRASE: 'for the volumes' })).stderr).toContain(
+    expect((await restore(to, { ...S3_KEYS, BERTH_PASSPHRASE: PASSPHRASE })).stderr).toMatch(
+      /cannot reach.*certificate/,
+    );
+    const trusting = { ...S3_KEYS, AWS_CA_BUNDLE: https.caFile };
+    expect((await restore(to, { ...trusting, BERTH_PASSPHRASE: 'for the volumes' })).stderr).toContain(
       'wrong passphrase',
     );
-    expect((await restore(file)).stdout).toMatch(/^Restored the backup of .* [1-9]\d* files? of apps/);
+    const restored = await succeed(restore(file));
+    expect(restored).toMatch(/^Restored the backup of .* [1-9]\d* files? of apps/);
+    expect(await succeed(restore(to, trusting, '--passphrase-file', passphraseFile, '--replace'))).toBe(restored);
   });
 
   test('new machines at new addresses come back from the bucket and the passphrase', async () => {
     server = await addMachine('s2');
     server.configure(S3_KEYS);
-    await server.serve('--etcd', '--restore', to, '--passphrase-file', passphraseFile);
+    await server.serve('--etcd', '--restore', to, '--passphrase-file', passphraseFile, '--bucket-ca', https.caFile);
     client = await connect({ home: server.home });
     expect((await server.berth(['restore', '--volumes'])).stderr).toMatch(
       /known yet of what runs on n1, s1.*--nodes-are-gone/,
@@ -169,7 +183,11 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
     expect((await server.berth(['restore', '--volumes', '--yes'])).stdout).not.toContain('data-db-0');
     expect([await uidOfDb(), await starts()]).toEqual([after, []]);
 
-    await berth('restore', '--release');
+    const { fromBackup } = (await client.get(kinds.PersistentVolumeClaim, 'data-db-0')).spec;
+    expect([fromBackup.policy, fromBackup.target]).toEqual(['ops/nightly', undefined]);
+
+    const released = await server.berth(['restore', '--release']);
+    expect([released.code, released.stderr]).toEqual([0, expect.stringContaining(`NO BACKUPS ARE MADE to ${to}`)]);
     await expect.poll(starts, { timeout: 120_000 }).toEqual(['db-0:newest']);
     await expect.poll(answerOfApp).toMatchObject({ text: 'hello' });
     await expect.poll(replicasOfDb).toEqual(['Current']);
@@ -181,9 +199,25 @@ describe.skipIf(notIsolated)('every machine is lost', () => {
     await apply({
       apiVersion: 'v1',
       kind: 'PersistentVolumeClaim',
-      metadata: { name: 'data-db-0' },
+      metadata: { name: 'data-db-0', labels: { app: 'db' } },
       spec: asFirstWritten,
     });
     expect(await starts(), 'the claim without a backup was not given an empty volume').toEqual(['db-0:newest']);
+  });
+
+  test('the new cluster writes nothing to the bucket until it is said to replace the old one', async () => {
+    const recordOfDb = async () => {
+      const { spec } = await client.get(kinds.PersistentVolumeClaim, 'data-db-0');
+      return (await client.get(kinds.PersistentVolume, spec.volumeName)).status.backups[0];
+    };
+    await expect.poll(async () => (await recordOfDb())?.backupProblem).toContain('--resume-backups');
+    expect((await server.berth(['doctor'])).stdout).toMatch(/BackupPolicy ops\/nightly has failed: its target is held/);
+    expect((await server.berth(['volume', 'backup', 'data-db-0'])).stderr).toContain('its target is held');
+    await expect.poll(async () => (await client.list(kinds.Backup)).every(({ status }) => status?.recorded)).toBe(true);
+    expect(await backupsInBucket()).toEqual(originals);
+
+    await berth('restore', '--resume-backups');
+    await expect.poll(backupsInBucket, { interval: 500 }).toHaveLength(originals.length + 2);
+    await expect.poll(async () => backupPolicyHealth(await policy()).word).toBe('Scheduled');
   });
 });

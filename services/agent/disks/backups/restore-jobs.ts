@@ -11,6 +11,7 @@ import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { NOT_RESTORED } from '../../../../libs/model/volumes/backups.ts';
+import { RepositoryError, summaryOf } from '../../../../libs/transport/restic/faults.ts';
 import { type Channel, createClient } from '../../../../libs/transport/rpc/client.ts';
 import type { Backups, DiskContext } from '../context.ts';
 import { placeOfVolume } from '../copies/copies.ts';
@@ -69,6 +70,14 @@ export function createRestoreJobs(context: DiskContext, api: Channel, repositori
     );
   }
 
+  /** The message is repeated on the claim and its pods, whose readers may have no right to see a policy's target. */
+  function describeFailure({ metadata, spec }: PersistentVolume, err: unknown): string {
+    if (!spec?.fromBackup?.policy) return messageOf(err);
+    context.log.warn({ err, volume: metadata?.name }, 'backup not restored');
+    const pointer = `the agent's log on ${context.node} has the cause`;
+    return err instanceof RepositoryError ? `${summaryOf(err)}; ${pointer}` : pointer;
+  }
+
   async function run(volume: PersistentVolume, work: GetRestoreWorkResponse): Promise<void> {
     const { uid } = metaOf(volume);
     running.add(uid);
@@ -78,7 +87,7 @@ export function createRestoreJobs(context: DiskContext, api: Channel, repositori
     } catch (err) {
       const count = (failures.get(uid)?.count ?? 0) + 1;
       const retryAtMs = performance.now() + backoffMs(count, RETRY);
-      failures.set(uid, { message: messageOf(err), count, retryAtMs, digest: digestOf(work) });
+      failures.set(uid, { message: describeFailure(volume, err), count, retryAtMs, digest: digestOf(work) });
     }
     running.delete(uid);
     context.revisit(uid);

@@ -78,6 +78,8 @@ function recreated(claim: PersistentVolumeClaim, { source, stored }: Found): Per
   const { spec = refuse('it has no spec') } = claim;
   const { namespace, name, labels, annotations, ownerReferences, resourceVersion } = metaOf(claim);
   const { [SELECTED_NODE_ANNOTATION]: _pin, ...kept } = annotations;
+  // Whoever reads the claim may have no right to see the target of another namespace's policy.
+  const fromBackup = source.policy ? { ...source, target: undefined } : source;
   const bytes = Number(stored.volumeBytes);
   const resources =
     spec.resources && bytes > requestedBytes(spec)
@@ -86,7 +88,7 @@ function recreated(claim: PersistentVolumeClaim, { source, stored }: Found): Per
   return {
     ...claim,
     metadata: { ...newMetadata({ namespace, name, labels, annotations: kept, ownerReferences }), resourceVersion },
-    spec: { ...spec, resources, volumeName: '', dataSource: undefined, dataSourceRef: undefined, fromBackup: source },
+    spec: { ...spec, resources, volumeName: '', dataSource: undefined, dataSourceRef: undefined, fromBackup },
     status: create(ClaimStatusSchema, { phase: 'Pending' }),
   };
 }

@@ -18,6 +18,7 @@ import { parseLocation } from '../../../../libs/transport/restic/location.ts';
 import { findRestic } from '../../../../libs/transport/restic/program.ts';
 import { Repository } from '../../../../libs/transport/restic/repository.ts';
 import { chooseSnapshot } from '../../../../libs/transport/restic/snapshots.ts';
+import { isTargetHeld, readRestore, TARGET_HELD } from '../../../../libs/transport/store/restores.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import type { BackupWriter } from './backup-file.ts';
 
@@ -93,6 +94,7 @@ async function applyRetention(repository: Repository, { spec }: Backup, policy: 
  */
 export async function sendControlPlane(backup: Backup, { store, home, writeFile, signal }: SendContext) {
   if (!findRestic()) refuse('restic is not installed where api runs');
+  if (isTargetHeld(await readRestore(store), backup.spec?.target?.to)) refuse(TARGET_HELD);
   const { uid } = metaOf(backup);
   const owner = controllerOf(metaOf(backup));
   const policy = owner?.kind === kinds.BackupPolicy.name ? siblingKey(backup, owner.name) : '';

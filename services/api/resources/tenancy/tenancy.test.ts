@@ -137,6 +137,10 @@ test("a storage quota counts every copy, a class must be able to have them, and 
   const from = (to, namespace) => ({ fromBackup: { target: { to, secretName: 's' }, namespace, claim: 'c' } });
   for (const [cause, refused] of [
     ['make it 4Gi', named(claim('2Gi', { storageClassName: 'twice' }))],
+    [
+      'fromBackup.policy: is not allowed',
+      named(claim('1Gi', { fromBackup: { policy: 'ops/all', namespace: 'a', claim: 'c' } })),
+    ],
     ['make it 4Gi', set(asking('4'), claim('1Gi'))],
     ['make it 4Gi', set({}, claim('2Gi', { storageClassName: 'twice' }))],
     ['make it 4Gi', object(kinds.App, 'a/shop', { storage: { size: '2Gi', storageClassName: 'twice' } })],

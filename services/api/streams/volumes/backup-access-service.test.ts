@@ -31,6 +31,10 @@ async function setUp() {
   await put(kinds.Namespace, 'ops', {});
   await put(kinds.Namespace, 'shop', { spec: { owner: 'acme' } });
   await put(kinds.BackupPolicy, 'ops/all', { spec: { controlPlane: { secretName: 'plane' } } });
+  for (const secretName of ['keys', 'plane']) {
+    const target = { to: '/private', secretName };
+    await put(kinds.BackupPolicy, `ops/by-${secretName}`, { spec: { target, namespaceSelector: {} } });
+  }
   await secret('ops/plane', 'of the plane');
   await secret('ops/copied', 'of the plane\n');
   await secret('ops/keys', '\ufeffof ops\r\n');
@@ -95,6 +99,11 @@ test("credentials go only to the node that has the work, within a tenant's limit
   await expect(forRestore({ status: { provisioned: true } })).rejects.toThrow('is not to restore');
   await expect(forRestore({ from: { namespace: 'ops' } })).rejects.toThrow('must be shop');
   await expect(forRestore({ from: { claim: '../ops/data' } })).rejects.toThrow('is not valid');
+  const byPolicy = (policy: string, more = {}) => forRestore({ from: { target: undefined, policy, ...more } });
+  expect((await byPolicy('ops/by-keys')).repository).toMatchObject({ to: '/private', path: 'shop/data' });
+  await expect(byPolicy('ops/by-keys', { namespace: 'ops' })).rejects.toThrow('there is no BackupPolicy');
+  await expect(byPolicy('ops/all')).rejects.toThrow('there is no BackupPolicy');
+  await expect(byPolicy('ops/by-plane')).rejects.toThrow("ops/by-plane cannot be used; api's log");
 
   const { listBackups } = createClient(VolumeService, client.channel);
   const [tenant, viewer] = [await tokenOf('tenant', 'dev', { tenant: 'acme' }), await tokenOf('viewer', 'ann')];

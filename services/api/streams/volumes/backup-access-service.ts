@@ -1,28 +1,32 @@
 import { create } from '@bufbuild/protobuf';
-import { BackupAccessService } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
+import { BackupAccessService, type RepositoryAccess } from '../../../../gen/berth/internal/v1/backup_access_pb.ts';
 import { type BackupSource, BackupSourceSchema } from '../../../../gen/berth/v1/backup_target_pb.ts';
-import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { claimNamespaceOf, isBackupOver, reachesNamespace } from '../../../../libs/model/volumes/backup-runs.ts';
 import { repositoryPath } from '../../../../libs/model/volumes/backups.ts';
-import type { Store } from '../../../../libs/transport/store/store.ts';
+import { isTargetHeld, readRestore, TARGET_HELD } from '../../../../libs/transport/store/restores.ts';
 import { access } from '../../auth/access.ts';
 import { deny, nodeNameOf } from '../../auth/credentials.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { repositoryAccess } from './repository-access.ts';
 
-/** A policy's Secret serves a restore only of what the policy backs up: its own target, in the claim's own namespace. */
-async function secretNamespaceFor(store: Store, namespace: string, source: BackupSource): Promise<string> {
-  if (source.policy === '') return namespace;
+/** A policy serves a restore only of what it backs up. A refusal is shown on the claim, so it tells nothing of the policy. */
+async function accessByPolicy(api: Api, namespace: string, source: BackupSource): Promise<RepositoryAccess> {
+  const { store, log } = api;
   const policy = await store.getObject(kinds.BackupPolicy, source.policy);
-  const { to, secretName } = policy?.spec?.target ?? {};
-  const isOwn = source.namespace === namespace && source.target?.to === to && source.target?.secretName === secretName;
-  if (!policy || !isOwn || !reachesNamespace(policy, await store.getObject(kinds.Namespace, namespace))) {
-    refuse(`there is no BackupPolicy ${source.policy} that backs up namespace ${namespace} to that target`);
+  const home = await store.getObject(kinds.Namespace, namespace);
+  if (!policy || source.namespace !== namespace || !reachesNamespace(policy, home)) {
+    refuse(`there is no BackupPolicy ${source.policy} that backs up namespace ${namespace}`);
   }
-  return metaOf(policy).namespace;
+  const resolved = { ...source, target: policy.spec?.target, policy: '' };
+  return repositoryAccess(api, { namespace: metaOf(policy).namespace, source: resolved }).catch((err) => {
+    if (!hasCode(err, 'FailedPrecondition', 'PermissionDenied', 'InvalidArgument')) throw err;
+    log.warn({ err, policy: source.policy }, "a policy's Secret cannot serve a restore");
+    return refuse(`the Secret of BackupPolicy ${source.policy} cannot be used; api's log has the cause`);
+  });
 }
 
 /** Gives a node the credentials for the backups and restores that the store assigns to it, and for no others. */
@@ -42,6 +46,7 @@ export function serveBackupAccess(api: Api): void {
         deny(`${node} has no part in that backup`);
       }
       const { target, policy, retention } = backup.spec;
+      if (isTargetHeld(await readRestore(store), target?.to)) refuse(TARGET_HELD);
       const source = create(BackupSourceSchema, { target, namespace: claimNamespaceOf(backup), claim });
       const { claims = [] } = backup.status ?? {};
       const isLast = claims.every((each) => each === entry || each.snapshot !== '');
@@ -66,13 +71,11 @@ export function serveBackupAccess(api: Api): void {
       if (!source || !claimRef || allocation?.node !== node || status?.provisioned) {
         deny(`${node} is not to restore that volume`);
       }
-      return {
-        repository: await repositoryAccess(api, {
-          namespace: await secretNamespaceFor(store, claimRef.namespace, source),
-          source,
-        }),
-        snapshot: source.snapshot,
-      };
+      const { namespace } = claimRef;
+      const repository = source.policy
+        ? await accessByPolicy(api, namespace, source)
+        : await repositoryAccess(api, { namespace, source });
+      return { repository, snapshot: source.snapshot };
     },
   });
 }

@@ -43,7 +43,7 @@ export async function listBackups(
   if (request.node && caller.scope) deny('only an administrator may choose the node');
   const data = Object.keys(secretData).length > 0 ? secretData : undefined;
   const target = data ? create(BackupTargetSchema, { to: asked.target?.to, secretName: GIVEN_SECRET }) : asked.target;
-  const source = { ...asked, target, snapshot: '' };
+  const source = { ...asked, target, snapshot: '', policy: '' };
   const repository = await repositoryAccess(api, { namespace: request.namespace || DEFAULT_NAMESPACE, source, data });
   const node = await chooseNode(api, request.node, keyOf({ namespace: source.namespace, name: source.claim }));
   const task = { work: { case: 'disk' as const, value: { listBackups: repository } } };

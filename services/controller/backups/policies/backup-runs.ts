@@ -12,6 +12,7 @@ import { keyOf, metaOf, newMetadata, ownerReferenceTo } from '../../../../libs/m
 import { putObject, targetOf } from '../../../../libs/model/resources/object-operations.ts';
 import { claimNamespaceOf } from '../../../../libs/model/volumes/backup-runs.ts';
 import { check } from '../../../../libs/transport/store/operations.ts';
+import { TARGET_HELD } from '../../../../libs/transport/store/restores.ts';
 import type { ControllerEvent } from '../../context.ts';
 import { type Obstacle, obstacleTo } from '../obstacles.ts';
 import { recordOf, withRecord } from '../records.ts';
@@ -50,7 +51,10 @@ function newBackup(state: PolicyState, what: Omit<MessageInitShape<typeof Backup
 
 function withBackupRun(record: BackupRecord, run: RunPlan, begins: boolean, obstacle?: Obstacle): BackupRecord {
   const isHindered = obstacle && run.shouldBegin && (!obstacle.mayPass || run.isOverdue);
-  const cause = isHindered ? obstacle.why : causeIn(record.backupProblem);
+  const last = causeIn(record.backupProblem);
+  // A failure stands until a backup succeeds, but a hold that has ended is none.
+  const standing = last.endsWith(TARGET_HELD) ? '' : last;
+  const cause = isHindered ? obstacle.why : standing;
   return { ...record, backupRun: begins ? run.begun : run.waiting, backupProblem: problemOf(run, cause) };
 }
 
@@ -75,10 +79,15 @@ function warningsFor(subject: string, before: BackupRecord, next: BackupRecord):
 
 /** If one of a group's volumes is due, all that can be are backed up, so that their newest backups hold one instant. */
 export function planGroup(group: readonly PersistentVolume[], state: PolicyState, underWay: Set<string>): PolicyChange {
-  const { policy, key, spec, backupRules, context } = state;
+  const { policy, key, spec, backupRules, hold, context } = state;
   const members = group.map((volume) => {
     const record = recordOf(volume, key);
-    return { volume, record, run: planRun(record.backupRun, backupRules), obstacle: obstacleTo(volume, context) };
+    return {
+      volume,
+      record,
+      run: planRun(record.backupRun, backupRules),
+      obstacle: hold ?? obstacleTo(volume, context),
+    };
   });
   const able = members.filter(({ obstacle }) => obstacle === undefined);
   const begins = able.some(({ run }) => run.shouldBegin) && !group.some((volume) => underWay.has(subjectOf(volume)));
@@ -105,11 +114,12 @@ export function planGroup(group: readonly PersistentVolume[], state: PolicyState
 
 /** Also stores the scheduled times that have come, before any volume's record refers to them. */
 export function planControlPlane(state: PolicyState): PolicyChange {
-  const { policy, key, spec, status, backupRules } = state;
+  const { policy, key, spec, status, backupRules, hold } = state;
   const record = status.controlPlane ?? create(BackupRecordSchema, { policy: key });
   const run = planRun(record.backupRun, backupRules);
-  const begins = spec.controlPlane !== undefined && run.shouldBegin && !subjectsUnderWay(state).has(CONTROL_PLANE);
-  const controlPlane = spec.controlPlane && withBackupRun(record, run, begins);
+  const begins =
+    spec.controlPlane !== undefined && !hold && run.shouldBegin && !subjectsUnderWay(state).has(CONTROL_PLANE);
+  const controlPlane = spec.controlPlane && withBackupRun(record, run, begins, hold);
   const next = withStatus(state, { controlPlane });
   const writes = sameMessage(next, policy) ? [] : [putObject(next)];
   if (begins) writes.push(putObject(newBackup(state, { controlPlane: spec.controlPlane })));

@@ -1,6 +1,8 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
+import { RestoreSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
 import { BackupStatusSchema } from '../../../../gen/berth/v1/backup_policy_pb.ts';
+import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { volumeOf } from '../../../../libs/decisions/placement/disks/disks.fixture.ts';
 import { backupPolicyHealth } from '../../../../libs/model/health/backup-health.ts';
@@ -8,6 +10,8 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { isEphemeral, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
+import { put } from '../../../../libs/transport/store/operations.ts';
+import { LAST_RESTORE, TARGET_HELD } from '../../../../libs/transport/store/restores.ts';
 import { objectOf } from '../../controller.fixture.ts';
 import { startBackups, TARGET } from '../backups.fixture.ts';
 
@@ -67,6 +71,27 @@ test('a policy backs up each group once when it is picked, and once for the runs
   await addClaim('new');
   await expect.poll(async () => (await record('new'))?.lastSnapshot).toBeTruthy();
   expect(sent()).toEqual(['send data', 'send data', 'send new', 'send wal', 'send wal']);
+});
+
+test('after a restore, a policy says at once that its target is held, and backs up as soon as it is not', async () => {
+  const { addClaim, applyPolicy, store, failOver, record, health, sent, node } = await startPolicies();
+  const restored = (...heldTargets: string[]) =>
+    store.write([
+      put(LAST_RESTORE, toBinary(RestoreSchema, { epochStart: 1n, releaseTime: timestamp(), heldTargets })),
+    ]);
+  await addClaim('data');
+  await applyPolicy();
+  await expect.poll(async () => (await record('data'))?.lastSnapshot).toBeTruthy();
+
+  await restored(TARGET.to);
+  await failOver();
+  await expect.poll(health).toBe(`failed Held ${TARGET_HELD}`);
+  await expect.poll(() => record('data')).toMatchObject({ backupProblem: TARGET_HELD, backupRun: { tries: 0 } });
+
+  node.send = () => ({ done: false });
+  await restored('/another');
+  await expect.poll(sent).toEqual(['send data', 'send data']);
+  await expect.poll(health).toBe('healthy Scheduled ');
 });
 
 test('a failure is tried a few times, becomes overdue, and is forgotten with the claim; a lost volume is left alone', async () => {

@@ -9,6 +9,7 @@ import { putObject } from '../../../../libs/model/resources/object-operations.ts
 import { matchesSelector } from '../../../../libs/model/resources/selectors.ts';
 import { defineIndex } from '../../../../libs/transport/feed/indexes.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { readRestore } from '../../../../libs/transport/store/restores.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
 import type { StorageContext } from '../../volumes/storage-context.ts';
 import { forgetRuns, planControlPlane, planGroup, subjectsUnderWay } from './backup-runs.ts';
@@ -85,7 +86,9 @@ export function startPolicyController(term: Term, context: StorageContext): void
 
   function updateStatus(state: PolicyState): PolicyChange[] {
     const { next, changesAtMs } = summarize(state);
-    queue.addAfter(state.key, Math.min(WAIT_MAX_MS, changesAtMs - Date.now()));
+    // No feed tells of a hold's end.
+    const waitMaxMs = state.hold ? context.settings.volumeRetry : WAIT_MAX_MS;
+    queue.addAfter(state.key, Math.min(waitMaxMs, changesAtMs - Date.now()));
     return sameMessage(next, state.policy) ? [] : [{ writes: [putObject(next)] }];
   }
 
@@ -99,6 +102,7 @@ export function startPolicyController(term: Term, context: StorageContext): void
   ];
 
   async function handle(key: string): Promise<void> {
+    const restore = await readRestore(context.store);
     const nowMs = Date.now();
     for (const stage of stages) {
       const policy = policies.items.get(key);
@@ -106,7 +110,7 @@ export function startPolicyController(term: Term, context: StorageContext): void
         testMemories.delete(key);
         return apply(key, forgetUnpicked(key, new Set()));
       }
-      await apply(key, await stage(stateOf(policy, context, nowMs)));
+      await apply(key, await stage(stateOf(policy, context, nowMs, restore)));
     }
   }
 

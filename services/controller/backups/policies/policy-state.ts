@@ -1,4 +1,5 @@
 import { create } from '@bufbuild/protobuf';
+import type { Restore } from '../../../../gen/berth/internal/v1/stored_pb.ts';
 import {
   type BackupPolicy,
   type BackupPolicySpec,
@@ -10,8 +11,10 @@ import {
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { parseSchedule } from '../../../../libs/model/workloads/schedule.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import { isTargetHeld, TARGET_HELD } from '../../../../libs/transport/store/restores.ts';
 import type { ControllerEvent } from '../../context.ts';
 import type { StorageContext } from '../../volumes/storage-context.ts';
+import type { Obstacle } from '../obstacles.ts';
 import { digestOf, graceMsOf, latestScheduleTime, type RunRules } from './schedule.ts';
 
 /** A policy at one moment. */
@@ -25,6 +28,8 @@ export interface PolicyState {
   /** Missing if it has no restore test. */
   readonly testRules: RunRules | undefined;
   readonly nextScheduledMs: number;
+  /** Set while a restore keeps this cluster from writing to the target. */
+  readonly hold: Obstacle | undefined;
   readonly context: StorageContext;
 }
 
@@ -40,7 +45,12 @@ export function withStatus({ policy, status }: PolicyState, change: Partial<Back
   return { ...policy, status: { ...status, ...change } };
 }
 
-export function stateOf(policy: BackupPolicy, context: StorageContext, nowMs: number): PolicyState {
+export function stateOf(
+  policy: BackupPolicy,
+  context: StorageContext,
+  nowMs: number,
+  restore: Restore | undefined,
+): PolicyState {
   const { spec = create(BackupPolicySpecSchema), status = create(BackupPolicyStatusSchema) } = policy;
   const { target, beforeSnapshot, afterSnapshot, controlPlane, restoreTest } = spec;
   const { creationTimestamp: created } = metaOf(policy);
@@ -56,7 +66,8 @@ export function stateOf(policy: BackupPolicy, context: StorageContext, nowMs: nu
 
   // By default, after 1, 4 and 16 minutes.
   const retriesMs = [1, 4, 16].map((factor) => (factor * context.settings.backupGiveUpAfter) / 5);
-  const settings = [target, beforeSnapshot, afterSnapshot, controlPlane];
+  // A restore makes a run due, so a hold shows as a problem at once, and its end is followed by a backup.
+  const settings = [target, beforeSnapshot, afterSnapshot, controlPlane, restore?.epochStart];
   const backupRules = rulesFor(spec.schedule, status.lastScheduleTime, settings, retriesMs, 0);
   const testRules =
     restoreTest &&
@@ -76,5 +87,6 @@ export function stateOf(policy: BackupPolicy, context: StorageContext, nowMs: nu
     key: keyOf(metaOf(policy)),
     status: { ...status, ...times },
     nextScheduledMs: Math.min(...nextTimes),
+    hold: isTargetHeld(restore, target?.to) ? { why: TARGET_HELD, mayPass: false } : undefined,
   };
 }

@@ -15,7 +15,7 @@ function oldest(records: readonly BackupRecord[], field: 'lastBackupTime' | 'las
 
 /** The policy with its status brought up to date, and the moment at which there will next be something to do. */
 export function summarize(state: PolicyState): { next: BackupPolicy; changesAtMs: number } {
-  const { policy, key, spec, status, backupRules, context } = state;
+  const { policy, key, spec, status, backupRules, hold, context } = state;
   const claims = pickedClaims(policy, context);
   const covered = new Map<string, BackupRecord>();
   const problems: string[] = [];
@@ -33,6 +33,7 @@ export function summarize(state: PolicyState): { next: BackupPolicy; changesAtMs
   if (spec.selector && claims.length === 0 && !spec.controlPlane) problems.push('its selector picks no claim');
 
   function judge(): Health {
+    if (hold && !spec.suspend) return failed(hold.why, 'Held');
     if (problems.length === 0) return healthy(spec.suspend ? 'Suspended' : 'Scheduled');
     const why = `${problems.sort()[0]}${problems.length > 1 ? ` (and ${problems.length - 1} more)` : ''}`;
     return records.length > 0 && records.every(({ backupProblem }) => backupProblem) ? failed(why) : degraded(why);
