@@ -63,11 +63,19 @@ test('a gang that lacks disk for one member stores nothing', async () => {
 
 test('kept room goes only to the pod it is kept for', async () => {
   const keptRoom = { pod: 'db', requests: { cpu: '1500m' } };
-  const { bind } = await startDiskServices(stored('a', '1Gi', { keptRoom }), {
+  // n2 keeps more than it has.
+  const onN2 = ['x', 'y'].flatMap((pod) => [
+    claim(pod, '1Gi'),
+    volumeOf(claim(pod, '1Gi'), 'n2', 'p', { provisioned: true, keptRoom: { ...keptRoom, pod } }),
+  ]);
+  const { bind } = await startDiskServices([...stored('a', '1Gi', { keptRoom }), ...onN2], {
     db: { ...using('a'), cpu: '1500m' },
+    x: { ...using('x'), cpu: '1500m' },
+    y: { ...using('y'), cpu: '1500m' },
     big: { cpu: '1' },
     small: { cpu: '500m' },
   });
+  expect(await bind('small n2', 'x n2', 'y n2')).toEqual([0, 2].map((index) => `${index}: n2 has too little cpu free`));
   expect(await bind('big n1', 'db n1', 'small n1')).toEqual(['0: n1 has too little cpu free']);
 });
 

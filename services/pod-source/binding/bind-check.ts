@@ -64,7 +64,7 @@ function chargeWithDisks(member: AcceptedBind, group: readonly AcceptedBind[], {
   const { node } = bind;
   const kept = disks.keptFor(pod, node);
   capacity.unkeep(node, kept);
-  const refusal = capacity.take(node, pod.spec);
+  const refusal = capacity.take(node, pod.spec, { kept });
   function undo(): void {
     if (refusal === undefined) capacity.release(node, pod.spec);
     capacity.unkeep(node, kept, -1);

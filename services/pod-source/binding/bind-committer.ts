@@ -87,7 +87,7 @@ export function createBindCommitter(context: PodSourceContext): BindCommitter {
       const key = keyOf(metaOf(resized));
       const pod = pods.pods.get(key);
       if (pod?.entry.revision !== ifRevision) throw new BerthError('Aborted', `pod ${key} was changed by someone else`);
-      const reason = holdsCapacity(pod) ? capacity.take(pod.node, resized.spec, pod.spec) : undefined;
+      const reason = holdsCapacity(pod) ? capacity.take(pod.node, resized.spec, { current: pod.spec }) : undefined;
       if (reason) refusals.push({ index, reason });
       return [...checksOf(fence), putPod(resized, ifRevision)];
     });

@@ -14,8 +14,11 @@ export interface CapacityToKeep {
 
 /** The nodes' free CPU, memory and ports while one batch is checked. It starts from what is committed. */
 export interface NodeCapacity {
-  /** Charges the pod, or says why it does not fit. In a resize, `current` is the spec that is already charged. */
-  take(node: string, spec: PodSpec, current?: PodSpec): string | undefined;
+  /**
+   * Charges the pod, or says why it does not fit. In a resize, `current` is the spec that is already charged. `kept` is
+   * what `unkeep` has freed for it. So much need only fit beside the node's pods, since it may keep more than it has.
+   */
+  take(node: string, spec: PodSpec, options?: { current?: PodSpec; kept?: Amounts }): string | undefined;
   release(node: string, spec: PodSpec): void;
   /** Frees the capacity that the node keeps for a pod that is returning. With `sign` -1, keeps it again. */
   unkeep(node: string, kept: Amounts, sign?: 1 | -1): void;
@@ -28,6 +31,8 @@ export interface NodeCapacity {
 
 interface Account {
   readonly free: Map<string, number>;
+  /** What `free` leaves out for absent pods. */
+  readonly kept: Map<string, number>;
   readonly hostPorts: HeldPorts;
   /** The absent pods for which the node keeps capacity. */
   readonly keptFor: Set<string>;
@@ -47,6 +52,11 @@ function add(free: Map<string, number>, amounts: Amounts, sign: number): void {
   for (const [resource, amount] of amounts) free.set(resource, (free.get(resource) ?? 0) + sign * amount);
 }
 
+function chargeKept({ free, kept }: Account, amounts: Amounts, sign: number): void {
+  add(free, amounts, -sign);
+  add(kept, amounts, sign);
+}
+
 function charge({ free, hostPorts }: Account, spec: PodSpec, sign: 1 | -1): void {
   const demand = demandOf(spec);
   add(free, demand.amounts, -sign);
@@ -64,12 +74,13 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
     if (node === undefined || offered === undefined) return undefined;
     const account: Account = {
       free: new Map(allocatable(node, offered)),
+      kept: new Map(),
       hostPorts: new HeldPorts(),
       keptFor: new Set(),
     };
     for (const pod of pods.onNode(name).values()) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
     for (const { pod, amounts } of disks.keptCapacityOn(name)) {
-      add(account.free, amounts, -1);
+      chargeKept(account, amounts, 1);
       account.keptFor.add(pod);
     }
     accounts.set(name, account);
@@ -77,14 +88,16 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
   }
 
   return {
-    take(node, spec, current) {
+    take(node, spec, { current, kept } = {}) {
       const account = accountOf(node);
       if (account === undefined) return `${node} has made no offer`;
       const demand = demandOf(spec);
       const before = current && demandOf(current);
       for (const [resource, amount] of demand.amounts) {
         const growth = amount - (before?.amounts.get(resource) ?? 0);
-        if (growth > 0 && growth > (account.free.get(resource) ?? 0)) return `${node} has too little ${resource} free`;
+        const isCovered = growth <= (kept?.get(resource) ?? 0);
+        const free = (account.free.get(resource) ?? 0) + (isCovered ? (account.kept.get(resource) ?? 0) : 0);
+        if (growth > 0 && growth > free) return `${node} has too little ${resource} free`;
       }
       const taken = demand.hostPorts.find(
         (port) => account.hostPorts.clashWith(port) && !before?.hostPorts.includes(port),
@@ -100,13 +113,13 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
     },
     unkeep(node, kept, sign = 1) {
       const account = accountOf(node);
-      if (account) add(account.free, kept, sign);
+      if (account) chargeKept(account, kept, -sign);
     },
     keep(all, { recheck = false } = {}) {
       const kept: (CapacityToKeep & { account: Account })[] = [];
       function undo(): void {
         for (const { account, pod, amounts } of kept) {
-          add(account.free, amounts, 1);
+          chargeKept(account, amounts, -1);
           account.keptFor.delete(pod);
         }
       }
@@ -115,7 +128,7 @@ export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceCont
         const account = accountOf(node);
         if (account?.keptFor.has(pod) && !recheck) continue;
         if (account && !account.keptFor.has(pod)) {
-          add(account.free, amounts, -1);
+          chargeKept(account, amounts, 1);
           account.keptFor.add(pod);
           kept.push({ ...each, account });
         }

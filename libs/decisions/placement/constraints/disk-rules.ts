@@ -8,10 +8,11 @@ import { type DiskRequest, signatureOf } from '../disks/request.ts';
 import { rawScore, scoreDisks } from '../disks/score.ts';
 import { type DiskFit, type DiskReason, fitDisks, SHORTAGE_OF } from '../disks/search.ts';
 import type { NodeSpace } from '../disks/space.ts';
+import { explainShortage, summarizeShortage } from '../explain/shortage.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod } from '../pod.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
-import type { NodeState } from '../state/node-state.ts';
+import { freeOn, type NodeState } from '../state/node-state.ts';
 import type { PlacementRule } from './rule.ts';
 
 const LACKS: readonly DiskReason[] = ['SpdkMismatch', 'NoVolumeGroup', 'NoDirectory'];
@@ -31,13 +32,7 @@ export interface DiskRequirements {
 export function diskRequirementsOf(state: ClusterState, pod: PlacementPod): DiskRequirements {
   const request = state.disks.requestOf(pod);
   const volumeNode = request.volumeNodes[0] ?? request.inPlace[0]?.node ?? '';
-  const nodeState = state.nodes.get(volumeNode);
-  const kept = totalOf(nodeState ? state.disks.keptCapacityFor(pod, volumeNode) : []);
-  for (const [resource, amount] of kept) {
-    // A node whose allocatable has shrunk may keep more than it has.
-    const excess = (nodeState?.used.get(resource) ?? 0) - (nodeState?.node.allocatable.get(resource) ?? 0);
-    kept.set(resource, amount - Math.max(0, excess));
-  }
+  const kept = totalOf(state.nodes.has(volumeNode) ? state.disks.keptCapacityFor(pod, volumeNode) : []);
   let id = `${state.strategyFor(pod)} ${[...kept].join()} ${signatureOf(request)}`;
   // New replicas go beside those of the pod's other volumes, whose nodes may keep capacity for this very pod.
   if (request.volumes.length > 0 && replicaCountOf(request.needs) > 0) {
@@ -46,12 +41,30 @@ export function diskRequirementsOf(state: ClusterState, pod: PlacementPod): Disk
   return { id, request, volumeNode, kept };
 }
 
-export function lessKept(amounts: Amounts, kept: Amounts): Amounts {
-  const rest = Array.from(
-    amounts,
-    ([resource, amount]) => [resource, amount - Math.max(0, kept.get(resource) ?? 0)] as const,
-  );
+export function lessKept(amounts: Amounts, kept: Amounts): Map<string, number> {
+  const rest = Array.from(amounts, ([resource, amount]) => [resource, amount - (kept.get(resource) ?? 0)] as const);
   return new Map(rest.filter(([, amount]) => amount > 0));
+}
+
+function withoutKept(nodeState: NodeState): NodeState {
+  return { ...nodeState, used: lessKept(nodeState.used, nodeState.kept), kept: new Map() };
+}
+
+/**
+ * For the requests that `kept` covers. A node may keep more than it has, once it has shrunk or a replica's pod has
+ * grown. The pods that it keeps capacity for then get it in the order that they come, so that none blocks another.
+ */
+export function keptCapacityRules(amounts: Amounts, kept: Amounts): PlacementRule[] {
+  const covered = [...amounts].filter(([resource, amount]) => amount > 0 && amount <= (kept.get(resource) ?? 0));
+  return covered.map(([resource, amount]) => ({
+    reason: 'resource',
+    summary: summarizeShortage(resource),
+    topologyKey: undefined,
+    easedByArrivals: false,
+    cacheKey: () => `kept ${resource} ${amount}`,
+    admits: (nodeState) => freeOn(withoutKept(nodeState), resource) >= amount,
+    explain: (nodeState) => explainShortage(withoutKept(nodeState), resource, amount),
+  }));
 }
 
 function claimCheck({ message, remedy }: VolumeFault): NodeCheck<PlacementNode> {

@@ -16,6 +16,7 @@ import {
   diskChecks,
   diskRequirementsOf,
   diskRules,
+  keptCapacityRules,
   lessKept,
 } from './disk-rules.ts';
 import { pinCheck, volumeAffinityCheck } from './eligibility.ts';
@@ -88,6 +89,7 @@ function compile(state: ClusterState, pod: PlacementPod, disks: DiskRequirements
       ...(pod.volumeAffinity ?? []).map(volumeAffinityCheck),
     ],
     rules: [
+      ...(disks?.kept.size ? keptCapacityRules(whole.amounts, disks.kept) : []),
       ...demand.hostPorts.map(portRule),
       ...constraintRules(state, pod),
       ...affinity.rules,

@@ -134,6 +134,18 @@ test('kept room is no use on a node that has since shrunk', () => {
   expect(run(scheduler, [using('db-0', ['a'], { requests: { cpu: '3' } })]).bound).toEqual({});
 });
 
+test('on a node that keeps more than it has, the first pod back runs, and the next is told what is missing', () => {
+  const [a, b] = [claim('a', '1Gi'), claim('b', '1Gi')];
+  const grown = volumeOf(b, 'n1', 'p', { keptRoom: { ...keptRoom, pod: 'db-1' } });
+  const scheduler = cluster(['n1'], [a, b, volumeOf(a, 'n1', 'p', { keptRoom }), grown]);
+  const pods = ['a', 'b'].map((name, index) => using(`db-${index}`, [name], { requests: { cpu: '3' } }));
+  expect(run(scheduler, [...pods, pod('web', { requests: { cpu: '1' } })]).bound).toEqual({ 'db-0': 'n1' });
+  expect(explainWait(scheduler.state, pods[1]).advice).toBe(
+    "lower the pod's cpu request to 1; it would then fit on n1",
+  );
+  expect(explainWait(scheduler.state, pods[1]).nearest[0].message).toContain('is 2 cores short of cpu');
+});
+
 test('a pod waits for the exit of one that is stopping on its claim', () => {
   const data = claim('a', '1Gi');
   const scheduler = cluster(['n1'], [data, volumeOf(data, 'n1', 'p')]);

@@ -7,7 +7,7 @@ import type { ClusterState } from '../state/cluster-state.ts';
 import { freeOn, type NodeState } from '../state/node-state.ts';
 import { rewordForOwner } from './generated-pods.ts';
 import { nearestFirst } from './nearest.ts';
-import { explainShortage } from './shortage.ts';
+import { explainShortage, summarizeShortage } from './shortage.ts';
 
 export interface RejectionCount {
   readonly reason: RejectionReason | 'fits';
@@ -18,7 +18,7 @@ export interface RejectionCount {
 function resourceCheck([resource, wanted]: [string, number]): NodeCheck<NodeState> {
   return {
     reason: 'resource',
-    summary: resource === 'pods' ? 'at the pod limit' : `with too little ${resource}`,
+    summary: summarizeShortage(resource),
     admits: (nodeState) => freeOn(nodeState, resource) >= wanted,
     explain: (nodeState) => explainShortage(nodeState, resource, wanted),
   };

@@ -19,6 +19,10 @@ function describeAmount(resource: string, amount: number): string {
   return isBytes(resource) ? describeBytes(amount) : String(amount);
 }
 
+export function summarizeShortage(resource: string): string {
+  return resource === 'pods' ? 'at the pod limit' : `with too little ${resource}`;
+}
+
 export function explainShortage(nodeState: NodeState, resource: string, wanted: number): CheckFailure {
   const { name, allocatable } = nodeState.node;
   const capacity = allocatable.get(resource) ?? 0;
