@@ -38,7 +38,14 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
   const watchdog = openWatchdog(options.folder, options.podCgroup);
   /** Why each stopped volume was stopped. */
   const causes = new Map(watchdog.stoppedIds().map((id) => [id, LAPSED]));
-  const renewer = createRenewer(context, { api: options.api, onAnswer: wakeup.notify, onSuperseded: supersede });
+  const isSuperseded = (id: string): boolean => saved.superseded.get(id) === (records.get(id)?.generation ?? NEVER);
+  const renewer = createRenewer(context, {
+    api: options.api,
+    isSuperseded,
+    onAnswer: wakeup.notify,
+    onSuperseded: supersede,
+    onReinstated: reinstate,
+  });
   const enforcer = createEnforcer(context, {
     watchdog,
     pods: options.pods,
@@ -59,7 +66,6 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
     ...new Set([...renewer.ids(), ...watchdog.leases.keys(), ...saved.superseded.keys(), ...causes.keys()]),
   ];
   const volumesOf = (pod: string): string[] => concerned().filter((id) => records.get(id)?.users.includes(pod));
-  const isSuperseded = (id: string): boolean => saved.superseded.get(id) === (records.get(id)?.generation ?? NEVER);
   const hasLease = (id: string, nowMs = bootClockMs()): boolean =>
     Math.max(renewer.deadlineMs(id), watchdog.leases.get(id)?.deadlineMs ?? NEVER) > nowMs;
 
@@ -70,6 +76,12 @@ export async function openLeases(context: DiskContext, options: LeaseOptions): P
     if (record?.generation !== generation || hasMoved || isSuperseded(id)) return;
     log.warn({ volume: id, generation }, 'another copy of a volume has been promoted');
     saved.setSuperseded(id, generation);
+  }
+
+  function reinstate(id: string, generation: number): void {
+    if (saved.superseded.get(id) !== generation) return;
+    log.warn({ volume: id, generation }, 'a superseded copy is the primary one again');
+    saved.setSuperseded(id, undefined);
   }
 
   /** Why its pods must be killed, whatever the lease. The saved PodSnapshot makes a fence outlast a restart. */

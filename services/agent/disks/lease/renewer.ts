@@ -24,6 +24,8 @@ interface Primary {
   readonly refusals: Map<string, string>;
   spec: VolumeSpec | undefined;
   startMs: number;
+  /** When it was last told that another copy had been promoted. */
+  supersededAtMs: number;
 }
 
 /** Asks for leases. Under Manual none is needed, and the answers only tell whether another copy has been promoted. */
@@ -44,7 +46,10 @@ export interface Renewer {
 interface RenewerOptions {
   readonly api: Channel;
   onAnswer(): void;
+  isSuperseded(id: string): boolean;
   onSuperseded(id: string, generation: number): void;
+  /** The control plane has since renewed its lease, as it may after a restore that lost the promoted copy. */
+  onReinstated(id: string, generation: number): void;
 }
 
 const leaseMsOf = ({ spec }: Primary): number => spec?.replication?.leaseMilliseconds ?? 0;
@@ -54,7 +59,8 @@ function periodMsOf(primary: Primary): number {
   return Math.min(PERIOD_MS.automatic, leaseMsOf(primary) / PERIODS_PER_LEASE);
 }
 
-export function createRenewer(context: DiskContext, { api, onAnswer, onSuperseded }: RenewerOptions): Renewer {
+export function createRenewer(context: DiskContext, options: RenewerOptions): Renewer {
+  const { api, onAnswer, isSuperseded, onSuperseded, onReinstated } = options;
   const { node, signal, wanted } = context;
   const links = new Map<string, RenewalLink>();
   let primaries = new Map<string, Primary>();
@@ -70,7 +76,13 @@ export function createRenewer(context: DiskContext, { api, onAnswer, onSupersede
       const { asked, grants, refusals } = primary;
       const { granted, superseded, refusal = '' }: Partial<Renewal> = renewals[index] ?? {};
       refusals.set(renewer, refusal);
-      if (superseded) onSuperseded(asked.uid, asked.generation);
+      if (superseded) {
+        primary.supersededAtMs = bootClockMs();
+        onSuperseded(asked.uid, asked.generation);
+      }
+      // A grant that was asked for any earlier may have been read before the promotion.
+      const isNewer = sentAtMs > primary.supersededAtMs && primaries.get(asked.uid) === primary;
+      if (granted && !renewer && isNewer) onReinstated(asked.uid, asked.generation);
       if (granted && renewer) grants.byNode.set(renewer, sentAtMs);
       else if (granted) grants.byControlPlane = Math.max(grants.byControlPlane, sentAtMs);
       primary.startMs = Math.max(primary.startMs, leaseStartMs(primary.spec, grants));
@@ -90,7 +102,8 @@ export function createRenewer(context: DiskContext, { api, onAnswer, onSupersede
     const isDue = (primary: Primary): boolean => {
       const patienceMs = Math.max(leaseMsOf(primary) / 4, 2 * periodMsOf(primary));
       const retryMs = primary.startMs === NEVER ? periodMsOf(primary) : patienceMs / 2;
-      return nowMs - primary.startMs >= patienceMs && nowMs - apiAskedAtMs >= retryMs;
+      const isBehind = nowMs - primary.startMs >= patienceMs || isSuperseded(primary.asked.uid);
+      return isBehind && nowMs - apiAskedAtMs >= retryMs;
     };
     if (!all.some(isDue)) return;
     apiAskedAtMs = nowMs;
@@ -140,7 +153,8 @@ export function createRenewer(context: DiskContext, { api, onAnswer, onSupersede
         if (known?.asked.generation === asked.generation) primaries.set(uid, Object.assign(known, { spec }));
         else {
           const grants = { byControlPlane: NEVER, byNode: new Map() };
-          primaries.set(uid, { asked, spec, grants, refusals: new Map(), sinceMs: bootClockMs(), startMs: NEVER });
+          const times = { sinceMs: bootClockMs(), startMs: NEVER, supersededAtMs: NEVER };
+          primaries.set(uid, { asked, spec, grants, refusals: new Map(), ...times });
           [nextRoundAtMs, apiAskedAtMs] = [NEVER, NEVER];
         }
       }

@@ -2,7 +2,7 @@
 export interface VolumeLeases {
   /** Whether a capture of it may be served: it needs no lease, or the watchdog enforces the one that it needs. */
   isGuarded(id: string): boolean;
-  /** Whether the copy here was the primary one, and another has taken its place. No pod is given it again. */
+  /** Whether the copy here was the primary one, and another has taken its place. No pod is given it. */
   isSuperseded(id: string): boolean;
   /** The ids of the requested fences for which this node has stopped every pod, and will start none. */
   stoppedFor(): string[];
