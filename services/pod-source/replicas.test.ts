@@ -1,5 +1,7 @@
-import { create } from '@bufbuild/protobuf';
+import { create, toBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
+import { RecoveryService } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { RestoreSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { VolumeMoveSchema } from '../../gen/berth/v1/volume_move_pb.ts';
 import {
   directory,
@@ -12,6 +14,11 @@ import { claimOf } from '../../libs/decisions/placement/replicas/replicas.fixtur
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { withDiscarded } from '../../libs/model/volumes/copies.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
+import { put } from '../../libs/transport/store/operations.ts';
+import { LAST_RESTORE, RESTORES, UNKNOWN_NODE_PREFIX } from '../../libs/transport/store/restores.ts';
+import { closing } from '../../test/support/services.ts';
 import { startDiskServices } from '../storage-extender/extender.fixture.ts';
 
 const DISKS = [
@@ -141,4 +148,14 @@ test("a replicated volume moves to a replica, whose node keeps the pod's CPU whi
     'Clone n3 1',
   ]);
   expect(await bind('late n3')).toEqual(['0: n3 has too little cpu free']);
+});
+
+test("after a restore, a replica's node that the backup does not know is not taken for a deleted one", async () => {
+  const a = claimOf('a', '1Gi');
+  const { context, store } = await start([a, replicatedVolume(a, ['n1', 'deleted'])]);
+  await store.write([put(LAST_RESTORE, toBinary(RestoreSchema, create(RestoreSchema)))]);
+  const recovery = createClient(RecoveryService, closing(createLeaderChannel(context, 'pod-source')));
+  await recovery.takeHoldings({ node: 'n1', held: { volumes: [replicatedVolume(a, ['n1', 'n2', 'deleted', 'new'])] } });
+  const { entries } = await store.list({ collection: RESTORES, prefix: UNKNOWN_NODE_PREFIX });
+  expect(entries.map(({ key }) => key)).toEqual([`${UNKNOWN_NODE_PREFIX}new`]);
 });

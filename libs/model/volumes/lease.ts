@@ -49,13 +49,15 @@ export interface RestoreDoubts {
   readonly isRestoreHeld: boolean;
   /** True of a node that has neither reported since, nor been deleted. */
   isAwaited?(node: string): boolean;
+  /** True of a node that joined after the backup, and so cannot be deleted. */
+  isUnknown?(node: string): boolean;
 }
 
 /** `volume` must come from a linearizable read that began after the request arrived, and after the doubts were read. */
 export function renewalByControlPlane(
   volume: PersistentVolume | undefined,
   request: RenewalRequest,
-  { isRestoreHeld, isAwaited }: RestoreDoubts,
+  { isRestoreHeld, isAwaited, isUnknown }: RestoreDoubts,
 ): RenewalAnswer {
   const refused = checkPrimary(volume, request);
   if (refused) return refused;
@@ -66,7 +68,9 @@ export function renewalByControlPlane(
   if (isAwaited?.(request.caller)) return { refusal: `it was restored, and ${request.caller} has not reported since` };
   const awaited = isAwaited && possibleSuccessorsOf(volume?.spec).find(isAwaited);
   if (!awaited) return { granted: true };
-  const remedy = `if it is off, "berth delete node ${awaited}"`;
+  const remedy = isUnknown?.(awaited)
+    ? "join it with a new token, or if it is off, set the volume's copies to 1 and then back"
+    : `if it is off, "berth delete node ${awaited}"`;
   return { refusal: `it was restored, and ${awaited}, which may have a later copy, has not reported since; ${remedy}` };
 }
 

@@ -10,6 +10,8 @@ import type { Store } from './store.ts';
 export const RESTORES = 'restores';
 export const LAST_RESTORE = { collection: RESTORES, key: 'last' } as const;
 export const HANDSHAKE_PREFIX = 'nodes/';
+/** With a key for each node that has a replica, by another's report, and that the backup does not know. */
+export const UNKNOWN_NODE_PREFIX = 'unknown/';
 /** On an object that a node had and the backup lacked. Its value is the restore's epoch. */
 export const AFTER_BACKUP_LABEL = 'berth/after-backup';
 /** The `cancelledBy` of an operation that the backup shows unfinished. No user's name has a space, so none is taken for it. */

@@ -8,10 +8,17 @@ import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { findKind, kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { controllerOf, keyOf } from '../../../libs/model/resources/metadata.ts';
+import { possibleSuccessorsOf } from '../../../libs/model/volumes/lease.ts';
 import type { Handlers } from '../../../libs/transport/rpc/server.ts';
 import { put, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
-import { HANDSHAKE_PREFIX, isHeld, RESTORES, readRestore } from '../../../libs/transport/store/restores.ts';
+import {
+  HANDSHAKE_PREFIX,
+  isHeld,
+  RESTORES,
+  readRestore,
+  UNKNOWN_NODE_PREFIX,
+} from '../../../libs/transport/store/restores.ts';
 import type { PodSourceContext } from '../context.ts';
 import type { PodSnapshotSender } from '../node-sync/pod-snapshots.ts';
 import { adoptPod, type WorkloadPresence, withdrawPod } from './pods.ts';
@@ -66,12 +73,25 @@ export function createRecovery(
     ].filter((transaction) => transaction.length > 0);
   }
 
+  /** Such a node has no Node object, and would be taken for one that the operator has deleted. */
+  async function noteUnknownNodes(held: PodSnapshot | undefined): Promise<void> {
+    const names = (held?.volumes ?? []).flatMap(({ metadata, spec }) => {
+      const known = possibleSuccessorsOf(disks.storageIndex.volumes.get(metadata?.name ?? '')?.spec);
+      return possibleSuccessorsOf(spec).filter((name) => !known.includes(name));
+    });
+    for (const name of new Set(names)) {
+      const marker = { collection: RESTORES, key: UNKNOWN_NODE_PREFIX + name };
+      if (NAME.test(name) && !nodes.items.has(name)) await store.write([put(marker, new Uint8Array())], term.fence);
+    }
+  }
+
   async function adoptFrom(node: string, held: PodSnapshot | undefined): Promise<void> {
     const marker = { collection: RESTORES, key: HANDSHAKE_PREFIX + node };
     const [restore, [isDone]] = await Promise.all([readRestore(store), store.get([marker])]);
     // A node's report is trusted once, and only about the time before the restore.
     if (restore === undefined || isDone) return;
     await Promise.all([pods.catchUp(), nodes.catchUp(), catchUpAll(storage)]);
+    await noteUnknownNodes(held);
     const joinedMs = Date.parse(nodes.items.get(node)?.metadata?.creationTimestamp ?? '');
     const handshake = { node, restore, mayOverrule: isHeld(restore) || joinedMs < Date.parse(restore.releaseTime) };
     for (let round = 0; round < ROUNDS_MAX; round++) {

@@ -8,7 +8,12 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { createClient } from '../../../../libs/transport/rpc/client.ts';
 import { put } from '../../../../libs/transport/store/operations.ts';
-import { HANDSHAKE_PREFIX, LAST_RESTORE, RESTORES } from '../../../../libs/transport/store/restores.ts';
+import {
+  HANDSHAKE_PREFIX,
+  LAST_RESTORE,
+  RESTORES,
+  UNKNOWN_NODE_PREFIX,
+} from '../../../../libs/transport/store/restores.ts';
 import { startApi } from '../../api.fixture.ts';
 
 test("api renews only the caller's own leases, and relays only between peers", async () => {
@@ -43,6 +48,21 @@ test("api renews only the caller's own leases, and relays only between peers", a
     await store.write([put({ collection: RESTORES, key: HANDSHAKE_PREFIX + node }, new Uint8Array())]);
   }
   expect((await renew(primary))[0]).toBe('granted');
+
+  // A replica's node that has no Node object was either deleted, or joined after the backup.
+  const spec = {
+    allocation: { node: 'primary' },
+    dataGeneration: 1,
+    copies: [{ ...copies[0], allocation: { node: 'new' } }],
+  };
+  await store.write([
+    putObject(create(kinds.PersistentVolume.schema, { metadata: { name: 'absent', uid: 'absent' }, spec })),
+  ]);
+  expect((await renew(primary))[3]).toBe('granted');
+  await store.write([put({ collection: RESTORES, key: `${UNKNOWN_NODE_PREFIX}new` }, new Uint8Array())]);
+  expect((await renew(primary))[3]).toBe('refused');
+  await store.write([put({ collection: RESTORES, key: `${HANDSHAKE_PREFIX}new` }, new Uint8Array())]);
+  expect((await renew(primary))[3]).toBe('granted');
 
   async function relay(token: string | undefined, node: string, volume: string): Promise<unknown> {
     async function* requests() {
