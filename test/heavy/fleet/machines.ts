@@ -69,8 +69,8 @@ async function childrenOf(pid: number | undefined): Promise<Record<string, numbe
   return Object.fromEntries(named.filter(([name]) => name === 'etcd' || name === 'nats-server'));
 }
 
-/** Machines on one bridge, at 10.78.`subnet`.x. The tests themselves are at .1. */
-export async function createNetwork(subnet: number): Promise<Network> {
+/** Machines on one bridge, at 10.78.`subnet`.x. The tests themselves are at .1. `launcher` is a command that runs each Berth. */
+export async function createNetwork(subnet: number, launcher: readonly string[] = []): Promise<Network> {
   const folder = await mkdtemp(join(tmpdir(), 'berth-fleet-'));
   const programs = join(folder, 'bin');
   await mkdir(programs);
@@ -107,6 +107,7 @@ export async function createNetwork(subnet: number): Promise<Network> {
     let program = BERTH;
     const inside = (args: readonly string[]) => [
       `--net=/run/netns/${namespace}`,
+      ...launcher,
       ...named,
       ...(existsSync(manifest) ? [...bindManifest, manifest, PACKAGE_JSON] : []),
       process.execPath,

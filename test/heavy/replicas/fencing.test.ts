@@ -1,7 +1,17 @@
-import { existsSync, mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
-import { getPriority, setPriority, tmpdir } from 'node:os';
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  renameSync,
+  rmdirSync,
+  rmSync,
+} from 'node:fs';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, describe, expect, test } from 'vitest';
 import { VolumeService } from '../../../gen/berth/v1/volume_service_pb.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { COPIES_ANNOTATION } from '../../../libs/model/volumes/replication.ts';
@@ -32,13 +42,10 @@ const storageClass = (name: string, parameters: object) => ({
 
 // One story: each test goes on from where the last left the fleet.
 describe.skipIf(notIsolated)('a volume never has two writers', () => {
-  // The fleet inherits this, so that other tests do not starve it for a whole lease.
-  const priority = getPriority();
-  beforeAll(() => setPriority(-10));
-  afterAll(() => setPriority(priority));
-  const fleet = useFleet({ subnet: 20, nodes: ['a', 'b', 'c', 'd'], env: SETTINGS });
   const ledgers = mkdtempSync(join(tmpdir(), 'berth-ledgers-'));
+  // Hooks run last to first, so the writers have ended by then.
   afterAll(() => rmSync(ledgers, { recursive: true }));
+  const fleet = useFleet({ subnet: 20, nodes: ['a', 'b', 'c', 'd'], env: SETTINGS, hasPriority: true });
 
   /** It ignores failed writes, so only a kill keeps it out of the ledger. */
   function writer(name: string, storageClassName: string, [primary, replica] = name, { block = false } = {}) {
@@ -68,10 +75,9 @@ describe.skipIf(notIsolated)('a volume never has two writers', () => {
   /** Each stretch of lines by one process. */
   const runsOf = (name: string): string[] => linesOf(name).filter((line, index, all) => line !== all[index - 1]);
   const nodesOf = (name: string): string => runsOf(name).reduce((nodes, [node]) => nodes + node, '');
-  /** The same without restarts. Until a promoted copy has a replica again, a slow api can cost it so short a lease. */
-  const routeOf = (name: string): string => nodesOf(name).replace(/(.)\1+/g, '$1');
   const isWriting = (name: string): boolean => existsSync(`/proc/${runsOf(name).at(-1)?.split(' ')[1]}`);
   const volumes = () => createClient(VolumeService, fleet().client.channel);
+  const events = async () => (await fleet().client.list(kinds.Event)).map(({ message }) => message).join('\n');
   const claimOf = (name: string): string => `data-${name}-0`;
 
   async function writesFor(name: string, seconds: number): Promise<void> {
@@ -135,7 +141,7 @@ describe.skipIf(notIsolated)('a volume never has two writers', () => {
 
   test('parted from its replica too, a primary goes on only if it reaches the control plane', async () => {
     await Promise.all(['a', 'b'].map((primary) => fleet().cut(primary, 'c', 'd')));
-    await expect.poll(() => routeOf('bc')).toBe('bc');
+    await expect.poll(() => nodesOf('bc')).toBe('bc');
     expect(['ac', 'ad', 'bd', 'manual'].map(nodesOf)).toEqual(['a', 'a', 'b', 'b']);
     expect(['ac', 'ad', 'bd', 'manual'].filter(isWriting)).toEqual(['ac', 'ad', 'manual']);
     // Two nodes that both reach api still replicate, through it.
@@ -161,20 +167,19 @@ describe.skipIf(notIsolated)('a volume never has two writers', () => {
 
     await fleet().healAll();
     await expect.poll(() => nodesOf('asked')).toBe('bc');
-    const events = async () => (await fleet().client.list(kinds.Event)).map(({ message }) => message).join('\n');
     await expect.poll(events).toMatch(/restarted after .*VolumeFenced: .*its lease ran out/);
     await Promise.all(['ad', 'bd'].map((name) => fleet().replicated(claimOf(name))));
-    expect([...SHORT, 'manual'].map(routeOf)).toEqual(['a', 'a', 'bc', 'b', 'c']);
+    expect([...SHORT, 'manual'].map(nodesOf)).toEqual(['a', 'a', 'bc', 'bb', 'c']);
   });
 
   test("the watchdog stops a frozen or killed agent's writers, which stay stopped when it returns", async () => {
     fleet().freeze('a');
     await fleet().kill('b');
-    await expect.poll(() => ['ac', 'ad', 'bd'].map(routeOf)).toEqual(['ac', 'ad', 'bd']);
+    await expect.poll(() => ['ac', 'ad', 'bd'].map(nodesOf)).toEqual(['ac', 'ad', 'bbd']);
     fleet().thaw('a');
     await fleet().start('b');
     await expect.poll(() => ['a', 'b'].flatMap(watchdogsOf)).toEqual([]);
-    expect(SHORT.map(routeOf)).toEqual(SHORT);
+    expect(SHORT.map(nodesOf)).toEqual(['ac', 'ad', 'bc', 'bbd']);
   });
 
   test("an agent's restart stops nothing and fails nothing over, even with no control plane", async () => {
@@ -183,21 +188,33 @@ describe.skipIf(notIsolated)('a volume never has two writers', () => {
     await fleet().start('c');
     await writesFor('long', LONG_LEASE_SECONDS + 1);
     expect([nodesOf('long'), isWriting('long')]).toEqual(['c', true]);
+  });
+
+  test('the pod that a requested fence killed runs again once the fence is cancelled', async () => {
+    // A node that cannot save its PodSnapshot never obeys the fence, so nothing is promoted.
+    const saved = join(fleet().folderOf('d'), 'snapshot.bin');
+    renameSync(saved, `${saved}.aside`);
+    mkdirSync(saved);
+    await volumes().failoverVolume({ claim: claimOf('long') });
     await fleet().healAll();
-    expect((await fleet().replicated(claimOf('long'))).status?.lastFailover).toBeUndefined();
+    await expect.poll(() => isWriting('long')).toBe(false);
+    await fleet().kill('d');
+    rmdirSync(saved);
+    renameSync(`${saved}.aside`, saved);
+    await expect.poll(() => nodesOf('long')).toBe('cc');
+    await expect.poll(events).toMatch(/restarted after .*VolumeFenced: .*it is being failed over to d/);
   });
 
   test('after a power cut, a pod waits for a fresh lease', async () => {
-    await fleet().kill('d');
     await fleet().cut('c', CONTROL_PLANE, 'a', 'b');
     await fleet().powerOff('c');
     await fleet().start('c');
     // Under Manual, a node that gets no answer starts its pod.
     await expect.poll(() => nodesOf('manual')).toBe('cc');
     await writesFor('manual', 1);
-    expect(nodesOf('long')).toBe('c');
+    expect(nodesOf('long')).toBe('cc');
     await fleet().healAll();
-    await expect.poll(() => nodesOf('long')).toBe('cc');
+    await expect.poll(() => nodesOf('long')).toBe('ccc');
   });
 
   test('"berth down" leaves no watchdog', async () => {

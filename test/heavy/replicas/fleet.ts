@@ -23,6 +23,11 @@ const SETTINGS = {
 /** Packets are dropped as they arrive, so the sender hears nothing. */
 const FILTER = `table ip test { set cut { type ipv4_addr; }; chain input {
   type filter hook input priority -100; ip saddr @cut drop; }; }`;
+/**
+ * Linux shares the CPU among sessions first, and each pod is one. So niceness alone leaves the whole fleet one pod's
+ * share, and on a busy machine api then takes seconds to answer.
+ */
+const PRIORITY = ['setsid', 'sh', '-c', 'echo -10 >/proc/self/autogroup; exec nice -n -10 "$@"', 'sh'];
 const PATIENCE = { timeout: 90_000, interval: 50 };
 
 export const CONTROL_PLANE = 'control';
@@ -33,6 +38,8 @@ export interface FleetOptions {
   readonly nodes: readonly string[];
   /** For the control plane and every agent. */
   readonly env?: Record<string, string>;
+  /** Its Berth runs ahead of the machine's other work, as leases of a few seconds need. */
+  readonly hasPriority?: boolean;
   /** More flags for a node's agent. */
   flagsOf?(node: string): string[];
 }
@@ -158,7 +165,7 @@ export function useFleet(options: FleetOptions): () => Fleet {
   let network: Network | undefined;
   let fleet: Fleet;
   beforeAll(async () => {
-    network = await createNetwork(options.subnet);
+    network = await createNetwork(options.subnet, options.hasPriority ? PRIORITY : []);
     fleet = await startFleet(network, options);
   });
   afterAll(async () => {
