@@ -35,6 +35,13 @@ interface Failure {
 const digestOf = (work: GetRestoreWorkResponse): string =>
   createHash('sha256').update(toBinary(GetRestoreWorkResponseSchema, work)).digest('hex');
 
+/** The message is repeated on the claim and its pods, whose readers may have no right to see a policy's target. */
+export function describeFailure({ spec }: PersistentVolume, error: unknown): string {
+  if (!spec?.fromBackup?.policy) return messageOf(error);
+  const pointer = `the agent's log on ${spec.allocation?.node} has the cause`;
+  return error instanceof RepositoryError ? `${summaryOf(error)}; ${pointer}` : pointer;
+}
+
 export function createRestoreJobs(context: DiskContext, api: Channel, repositories: Repositories): Backups['fill'] {
   const { copies } = context;
   const client = createClient(BackupAccessService, api);
@@ -70,14 +77,6 @@ export function createRestoreJobs(context: DiskContext, api: Channel, repositori
     );
   }
 
-  /** The message is repeated on the claim and its pods, whose readers may have no right to see a policy's target. */
-  function describeFailure({ metadata, spec }: PersistentVolume, err: unknown): string {
-    if (!spec?.fromBackup?.policy) return messageOf(err);
-    context.log.warn({ err, volume: metadata?.name }, 'backup not restored');
-    const pointer = `the agent's log on ${context.node} has the cause`;
-    return err instanceof RepositoryError ? `${summaryOf(err)}; ${pointer}` : pointer;
-  }
-
   async function run(volume: PersistentVolume, work: GetRestoreWorkResponse): Promise<void> {
     const { uid } = metaOf(volume);
     running.add(uid);
@@ -85,6 +84,7 @@ export function createRestoreJobs(context: DiskContext, api: Channel, repositori
       await restore(volume, work);
       failures.delete(uid);
     } catch (err) {
+      context.log.warn({ err, volume: metaOf(volume).name }, 'backup not restored');
       const count = (failures.get(uid)?.count ?? 0) + 1;
       const retryAtMs = performance.now() + backoffMs(count, RETRY);
       failures.set(uid, { message: describeFailure(volume, err), count, retryAtMs, digest: digestOf(work) });
