@@ -14,6 +14,8 @@ import { QUICK_VOLUMES, recordWriter, setManifest, succeed, volumeOf } from '../
 
 const CLAIM = 'data-db-0';
 const BALLAST_BYTES = 16_000_000;
+/** The blocks of the journal that one synced record takes. */
+const RECORD_BYTES = 16_384;
 
 const cluster = useCluster({ nodes: 3, env: QUICK_VOLUMES });
 const berth = (...args: string[]) => succeed(cluster(), ...args);
@@ -88,11 +90,14 @@ test('a volume in use gains a replica, loses it without a trace, and gains anoth
 test('a drain goes by the replica, sends almost nothing, loses no record and leaves no copy behind', async () => {
   const [{ node }, replica] = [await volume(), await settledReplica()];
   const plan = await berth('node', 'drain', node, '--plan');
+  const before = acknowledged().length;
   await drain(node);
 
   const [move] = await cluster().client.list(kinds.VolumeMove);
   expect(move.status).toMatchObject({ phase: 'Succeeded', destination: replica });
-  expect(Number(move.status.sentBytes)).toBeLessThan(BALLAST_BYTES / 4);
+  // What the pod writes during the move is sent too, however long that takes.
+  const written = acknowledged().filter((line, index) => index >= before && line.includes(node)).length * RECORD_BYTES;
+  expect(Number(move.status.sentBytes)).toBeLessThan(Math.min(BALLAST_BYTES, BALLAST_BYTES / 4 + written));
   const third = await settledReplica();
   await expect.poll(() => nodesWithFiles(uid), PATIENTLY).toEqual([replica, third].sort());
   expect(plan).toMatch(new RegExp(`a replica is there +${replica} .*\\n.* a new replica +${third} `));
