@@ -59,7 +59,7 @@ export async function attachLoop(file: string): Promise<string> {
   return loop;
 }
 
-/** The limit on discards stays on the loop device, and would apply to its next user. */
+/** The limit on discards stays on the loop device, and would apply to its next user. Recent kernels refuse to lift it. */
 export async function allowDiscards(loop: string): Promise<void> {
   await readFile(queueFile(loop, 'discard_max_hw_bytes'))
     .then((most) => writeFile(queueFile(loop, 'discard_max_bytes'), most))
