@@ -10,6 +10,7 @@ import { type AnyObject, kindOf, kinds } from '../../libs/model/resources/kinds.
 import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { matchesSelector } from '../../libs/model/resources/selectors.ts';
 import { ownerOf } from '../../libs/model/tenants/namespaces.ts';
+import { reachesNamespace } from '../../libs/model/volumes/backup-runs.ts';
 import { decodePassphrase, SECRET_KEYS } from '../../libs/model/volumes/backups.ts';
 import { formatLocation, type Location, parseLocation } from '../../libs/transport/restic/location.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
@@ -72,12 +73,9 @@ async function policyOf(client: BerthClient, { namespace, name }: NamespacedName
   ]);
   if (claim === undefined)
     refuse(`there is no claim ${name} in namespace ${namespace}; say where its backups are, with ${flag}`);
-  const [policy, ...others] = policies.filter(({ metadata, spec }) => {
-    const { selector, namespaceSelector } = spec ?? {};
-    const isInReach = namespaceSelector
-      ? matchesSelector(namespaceSelector, metaOf(home ?? {}).labels)
-      : metadata?.namespace === namespace;
-    return isInReach && selector && matchesSelector(selector, metaOf(claim).labels);
+  const [policy, ...others] = policies.filter((each) => {
+    const selector = each.spec?.selector;
+    return selector && reachesNamespace(each, home) && matchesSelector(selector, metaOf(claim).labels);
   });
   if (policy === undefined) refuse(`no BackupPolicy picks claim ${name}; give ${flag}`);
   if (others.some(({ spec }) => spec?.target?.to !== policy.spec?.target?.to)) {

@@ -3,14 +3,9 @@ import { expect, test } from 'vitest';
 import { createRandom } from '../../chaos/random.ts';
 import { ReplicaReportSchema } from '../../gen/berth/internal/v1/replication_pb.ts';
 import { FailoverFenceSchema, PersistentVolumeSchema, ReplicationSchema } from '../../gen/berth/v1/volume_pb.ts';
+import { replicaNodesOf } from '../../libs/model/volumes/copies.ts';
 import { fenceOf, withFence } from '../../libs/model/volumes/failover.ts';
-import {
-  leaseStartMs,
-  NEVER,
-  renewalByControlPlane,
-  renewalByReplica,
-  replicaNodesOf,
-} from '../../libs/model/volumes/lease.ts';
+import { leaseStartMs, NEVER, renewalByControlPlane, renewalByReplica } from '../../libs/model/volumes/lease.ts';
 import { planFailover } from '../../services/controller/volumes/replicas/failover-plan.ts';
 
 // The rules of the lease and of the fence, played against each other over a network that loses, delays and reorders.

@@ -1,6 +1,6 @@
 import type { LeasedVolume, Renewal } from '../../../gen/berth/internal/v1/volume_lease_pb.ts';
 import type { PersistentVolume, VolumeSpec } from '../../../gen/berth/v1/volume_pb.ts';
-import { copiesOf, copyOn, replicasOf } from './copies.ts';
+import { copiesOf, copyOn, replicaNodesOf } from './copies.ts';
 
 // Under Automatic failover, a volume's pods may write only while their node holds a lease. Either the control plane or
 // all of the replicas' nodes renew it. A fence stops both, and a promotion then waits until the lease has run out.
@@ -25,9 +25,6 @@ export function arePeers(spec: VolumeSpec | undefined, one: string, other: strin
     spec?.allocation?.node === node || copyOn(spec, node, 'Replica') !== undefined;
   return one !== other && holds(one) && holds(other);
 }
-
-export const replicaNodesOf = (spec: VolumeSpec | undefined): string[] =>
-  replicasOf(spec).map(({ allocation }) => allocation?.node ?? '');
 
 /** Undefined if the caller has the volume's primary copy. */
 function checkPrimary(volume: PersistentVolume | undefined, request: RenewalRequest): RenewalAnswer | undefined {

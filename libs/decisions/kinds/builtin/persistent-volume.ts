@@ -7,7 +7,7 @@ import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { markDeleted, removeObject } from '../../../model/resources/object-operations.ts';
-import { replicasOf } from '../../../model/volumes/copies.ts';
+import { replicaNodesOf } from '../../../model/volumes/copies.ts';
 import { displayDataState, displayPhase } from '../../../model/volumes/volume-state.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
 import { RECLAIM_POLICIES } from '../../admission/claims.ts';
@@ -71,6 +71,6 @@ export const persistentVolumeDefinition = defineKind(kinds.PersistentVolume, {
     POOL: ({ spec }) => spec?.allocation?.pool,
     STORAGECLASS: ({ spec }) => spec?.storageClassName,
     PATH: ({ status }) => status?.data?.path,
-    REPLICAS: ({ spec }) => formatList(replicasOf(spec).map(({ allocation }) => allocation?.node ?? '')),
+    REPLICAS: ({ spec }) => formatList(replicaNodesOf(spec)),
   },
 });

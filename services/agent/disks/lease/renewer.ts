@@ -1,7 +1,8 @@
 import { type Renewal, VolumeLeaseService } from '../../../../gen/berth/internal/v1/volume_lease_pb.ts';
 import type { VolumeSpec } from '../../../../gen/berth/v1/volume_pb.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { leaseStartMs, NEVER, replicaNodesOf } from '../../../../libs/model/volumes/lease.ts';
+import { replicaNodesOf } from '../../../../libs/model/volumes/copies.ts';
+import { leaseStartMs, NEVER } from '../../../../libs/model/volumes/lease.ts';
 import { isReplicated, needsLease } from '../../../../libs/model/volumes/replication.ts';
 import { type Channel, createClient } from '../../../../libs/transport/rpc/client.ts';
 import type { DiskContext } from '../context.ts';

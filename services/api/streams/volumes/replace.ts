@@ -38,8 +38,8 @@ function retained({ spec, status, ...volume }: PersistentVolume): PersistentVolu
 }
 
 /**
- * `berth volume replace`: recreates the claim with another volume, a backup or neither, and resolves to the name of the old volume,
- * which is retained. It is one transaction, so no pod finds the claim missing or half changed.
+ * `berth volume replace`: recreates the claim with another volume, a backup or neither, and resolves to the name of the
+ * old volume, which is retained. It is one transaction, so no pod finds the claim missing or half changed.
  */
 export async function replaceVolume(store: Store, request: ReplaceVolumeRequest): Promise<string> {
   const { namespace, claim: name, withClaim, fromBackup, nodeIsGone } = request;
