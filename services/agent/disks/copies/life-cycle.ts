@@ -23,7 +23,7 @@ export async function adopt(context: DiskContext, place: CopyPlace, generation: 
   const { copies } = context;
   const successor = successorOf(context, place);
   if (successor) notFound(`${place.pool} now holds another volume, ${successor.id}`);
-  const mark = await copies.directories.replicaMarks.read(place);
+  const mark = place.type === 'Directory' && (await copies.directories.replicaMarks.read(place));
   // A replica is promoted only to a later generation than it has followed.
   if (mark && mark.generation >= generation) notFound(`the copy here is a replica of generation ${mark.generation}`);
   if (mark) await copies.directories.replicaMarks.remove(place);

@@ -18,7 +18,6 @@ export interface ReplicaMarks {
 
 export function createReplicaMarks({ locate, pathsOf }: ImageFiles): ReplicaMarks {
   async function read(place: CopyPlace): Promise<ReplicaMark | undefined> {
-    if (place.type !== 'Directory') return undefined;
     const { image, inPool } = await locate(place);
     const text = image === inPool ? await readIfPresent(markOf(inPool)) : undefined;
     // One whose write was cut short proves nothing.
