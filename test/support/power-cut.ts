@@ -1,15 +1,30 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
 import { readIfPresent } from '../../libs/basics/files/private-files.ts';
 import { allowDiscards, unmount } from '../../services/agent/disks/drivers/mounts.ts';
 import { run } from '../../services/agent/disks/tools/disk-tools.ts';
 
-/** The mount points of the loop devices under a folder, the latest first. */
-function loopMountsUnder(folder: string): string[] {
-  const mounts = readFileSync('/proc/self/mounts', 'utf8').split('\n');
-  const fields = mounts.map((line) => line.split(' ')).reverse();
+/** The mount points of the loop devices under a folder, as a process sees them, the latest first. */
+async function loopMountsUnder(folder: string, pid = 'self'): Promise<string[]> {
+  // Another process may have ended since it was listed.
+  const mounts = await readFile(`/proc/${pid}/mounts`, 'utf8').catch(() => '');
+  const fields = mounts
+    .split('\n')
+    .map((line) => line.split(' '))
+    .reverse();
   return fields.flatMap(([source, path]) =>
     source?.startsWith('/dev/loop') && path?.startsWith(`${folder}/`) ? path : [],
   );
+}
+
+/**
+ * An agent that is killed between unmounting a volume and removing its folder leaves the mount's copies in pods' mount
+ * namespaces. A real power cut would end them all, but here the other nodes' pods share the kernel, and run on.
+ */
+async function mountsLeftInPods(folder: string, own: readonly string[]): Promise<Set<string>> {
+  const pids = readdirSync('/proc').filter((name) => /^\d+$/.test(name));
+  const seen = await Promise.all(pids.map((pid) => loopMountsUnder(folder, pid)));
+  return new Set(seen.flat().filter((path) => !own.includes(path)));
 }
 
 /** The loop devices that show a file under a folder, and that no unmount will detach. */
@@ -29,7 +44,7 @@ async function lastingLoopsUnder(folder: string): Promise<string[]> {
  * no mount and no loop device. Their users must have been killed.
  */
 export async function dropMountsUnder(folder: string): Promise<void> {
-  const [mounts, loops] = [loopMountsUnder(folder), await lastingLoopsUnder(folder)];
+  const [mounts, loops] = [await loopMountsUnder(folder), await lastingLoopsUnder(folder)];
   // One that has been shut down already cannot be opened.
   for (const path of mounts) await run('xfs_io', '-x', '-r', '-c', 'shutdown', '-c', 'thaw', path).catch(() => {});
   for (const loop of loops) {
@@ -37,5 +52,5 @@ export async function dropMountsUnder(folder: string): Promise<void> {
     await run('blockdev', '--setrw', loop);
     await run('losetup', '--detach', loop);
   }
-  for (const path of mounts) await unmount(path);
+  for (const path of [...(await mountsLeftInPods(folder, mounts)), ...mounts]) await unmount(path);
 }

@@ -85,7 +85,11 @@ async function killAllOn({ namespace }: Machine): Promise<void> {
   const pids = async () => (await run('ip', 'netns', 'pids', namespace)).split('\n').filter(Boolean).map(Number);
   // When the power goes, no process sees another end.
   for (const pid of await pids()) signalIfThere(pid, 'SIGSTOP');
-  for (const pid of await pids()) signalIfThere(pid, 'SIGKILL');
+  await vi.waitFor(async () => {
+    const left = await pids();
+    for (const pid of left) signalIfThere(pid, 'SIGKILL');
+    expect(left).toEqual([]);
+  }, PATIENCE);
 }
 
 async function startFleet(network: Network, { nodes, env, flagsOf }: FleetOptions): Promise<Fleet> {
