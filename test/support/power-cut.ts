@@ -3,9 +3,10 @@ import { readFile } from 'node:fs/promises';
 import { readIfPresent } from '../../libs/basics/files/private-files.ts';
 import { allowDiscards, unmount } from '../../services/agent/disks/drivers/mounts.ts';
 import { run } from '../../services/agent/disks/tools/disk-tools.ts';
+import { readFromProc } from '../../services/agent/system/process-table.ts';
 
 /** The mount points of the loop devices under a folder, as a process sees them, the latest first. */
-async function loopMountsUnder(folder: string, pid = 'self'): Promise<string[]> {
+async function loopMountsUnder(folder: string, pid = process.pid): Promise<string[]> {
   // Another process may have ended since it was listed.
   const mounts = await readFile(`/proc/${pid}/mounts`, 'utf8').catch(() => '');
   const fields = mounts
@@ -22,8 +23,7 @@ async function loopMountsUnder(folder: string, pid = 'self'): Promise<string[]> 
  * namespaces. A real power cut would end them all, but here the other nodes' pods share the kernel, and run on.
  */
 async function mountsLeftInPods(folder: string, own: readonly string[]): Promise<Set<string>> {
-  const pids = readdirSync('/proc').filter((name) => /^\d+$/.test(name));
-  const seen = await Promise.all(pids.map((pid) => loopMountsUnder(folder, pid)));
+  const seen = await Promise.all((await readFromProc()).map(({ pid }) => loopMountsUnder(folder, pid)));
   return new Set(seen.flat().filter((path) => !own.includes(path)));
 }
 
